@@ -1,0 +1,31 @@
+"""DermAI: train, compare, promote and use skin-lesion classifiers."""
+
+from __future__ import annotations
+
+import os
+from typing import TYPE_CHECKING
+
+if TYPE_CHECKING:
+    from dermai.serving.predictor import Predictor
+
+NOTICE = "Research software, not a medical device. Do not use it to diagnose or treat anyone."
+
+# The libraries read these as they are imported, so they are set before any other module runs.
+for _name, _value in {
+    "DVC_NO_ANALYTICS": "1",
+    "HF_HUB_DISABLE_TELEMETRY": "1",
+    "MLFLOW_DISABLE_TELEMETRY": "true",
+    "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_LOGGING_LEVEL": "ERROR",
+    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
+    "TF_CPP_MIN_LOG_LEVEL": "3",
+}.items():
+    os.environ.setdefault(_name, _value)
+
+
+def load(ref: str | os.PathLike[str] | None = None) -> Predictor:
+    """Load a model by name, `models:/` URI or exported folder. The default is the champion."""
+    from dermai.serving.references import load_predictor
+
+    return load_predictor(None if ref is None else os.fspath(ref))

@@ -1,0 +1,1 @@
+"""Calibration, decision rules and ensembles, all fitted on out-of-fold predictions."""

@@ -1,0 +1,1 @@
+"""Networks: backbones, heads, training and the saved format."""

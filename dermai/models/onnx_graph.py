@@ -1,0 +1,226 @@
+"""Writes a Keras functional model as ONNX, layer by layer.
+
+Keras's own export traces through TensorFlow: it takes 20 s for a large backbone, and leaves EfficientNet's
+scaling constants as unfed inputs. Walking the layers takes under a second, on any Keras back end.
+"""
+
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from dermai.models.framework import keras, ops
+
+OPSET = 20
+
+
+@dataclass(frozen=True)
+class Value:
+    name: str
+    channels_first: bool = False
+    """ONNX convolves with channels first. A map stays so until a layer needs Keras's order."""
+
+
+class Graph:
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+
+    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
+        """Inputs are the names of earlier nodes, or arrays."""
+        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
+        output = f"n{len(self.nodes)}"
+        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
+        return output
+
+    def _constant(self, value: Any) -> str:
+        array = np.asarray(value) if isinstance(value, list | float) else ops.convert_to_numpy(value)
+        name = f"c{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array.astype("i8" if array.dtype.kind == "i" else "f4"), name))
+        return name
+
+    def first(self, value: Value) -> str:
+        return value.name if value.channels_first else self.add("Transpose", value.name, perm=[0, 3, 1, 2])
+
+    def last(self, value: Value) -> str:
+        return self.add("Transpose", value.name, perm=[0, 2, 3, 1]) if value.channels_first else value.name
+
+
+def to_onnx(model: Any) -> bytes:
+    """Inputs keep their Keras names. The model's outputs are a dict, whose keys name them."""
+    graph = Graph()
+    names = [tensor.name for tensor in model.inputs] if len(model.inputs) > 1 else ["input"]
+    values = {id(tensor): Value(name) for tensor, name in zip(model.inputs, names, strict=True)}
+    for layer in model.operations:
+        if not isinstance(layer, keras.layers.InputLayer):
+            inputs = [values[id(tensor)] for tensor in keras.tree.flatten(layer.input)]
+            values[id(layer.output)] = _CONVERTERS[type(layer).__name__](graph, layer, *inputs)
+    for name, tensor in model.output.items():
+        graph.nodes.append(helper.make_node("Identity", [graph.last(values[id(tensor)])], [name]))
+
+    def describe(name: str, tensor: Any) -> Any:
+        return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *tensor.shape[1:]])
+
+    inputs = list(map(describe, names, model.inputs))
+    outputs = [describe(name, tensor) for name, tensor in model.output.items()]
+    whole = helper.make_graph(graph.nodes, "dermai", inputs, outputs, graph.constants)
+    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9).SerializeToString()
+
+
+def _activate(graph: Graph, layer: Any, x: str) -> str:
+    name = layer.activation.__name__
+    if name == "linear":
+        return x
+    if name in ("silu", "swish"):
+        return graph.add("Mul", x, graph.add("Sigmoid", x))
+    return graph.add({"relu": "Relu", "gelu": "Gelu", "sigmoid": "Sigmoid", "tanh": "Tanh"}[name], x)
+
+
+def _window(layer: Any, kernel: Sequence[int]) -> dict[str, list[int]]:
+    totals = [0, 0]
+    if layer.padding == "same":
+        axes = zip(layer.input.shape[1:3], layer.output.shape[1:3], layer.strides, kernel, strict=True)
+        totals = [max((after - 1) * stride + size - before, 0) for before, after, stride, size in axes]
+    pads = [total // 2 for total in totals] + [total - total // 2 for total in totals]
+    return {"kernel_shape": list(kernel), "strides": list(layer.strides), "pads": pads}
+
+
+def _convolution(graph: Graph, layer: Any, value: Value) -> Value:
+    weights = layer.get_weights()
+    bias = [weights.pop()] if layer.use_bias else []
+    x, window = graph.first(value), _window(layer, layer.kernel_size)
+    if type(layer).__name__ == "Conv2D":
+        x = graph.add("Conv", x, weights[0].transpose(3, 2, 0, 1), *bias, **window)
+    else:
+        depthwise, group = weights[0].transpose(2, 3, 0, 1), weights[0].shape[2]
+        x = graph.add("Conv", x, depthwise, *(bias if len(weights) == 1 else []), group=group, **window)
+        if len(weights) == 2:
+            x = graph.add("Conv", x, weights[1].transpose(3, 2, 0, 1), *bias)
+    return Value(_activate(graph, layer, x), True)
+
+
+def _batch_norm(graph: Graph, layer: Any, value: Value) -> Value:
+    scale = layer.gamma if layer.scale else np.ones(layer.beta.shape)
+    statistics = scale, layer.beta, layer.moving_mean, layer.moving_variance
+    return Value(graph.add("BatchNormalization", graph.first(value), *statistics, epsilon=layer.epsilon), True)
+
+
+def _scale_channels(graph: Graph, value: Value, scale: Any, offset: Any) -> Value:
+    scale, offset = (np.asarray(item, "f4").reshape(-1, 1, 1) for item in (scale, offset))
+    return Value(graph.add("Add", graph.add("Mul", graph.first(value), scale), offset), True)
+
+
+def _normalization(graph: Graph, layer: Any, value: Value) -> Value:
+    mean, variance, _ = layer.get_weights()
+    return _scale_channels(graph, value, variance**-0.5, -mean * variance**-0.5)
+
+
+def _pool(operator: str) -> Callable[..., Value]:
+    return lambda graph, layer, x: Value(graph.add(operator, graph.first(x), **_window(layer, layer.pool_size)), True)
+
+
+def _pad(graph: Graph, layer: Any, value: Value) -> Value:
+    (top, bottom), (left, right) = layer.padding
+    return Value(graph.add("Pad", graph.first(value), [0, 0, top, left, 0, 0, bottom, right]), True)
+
+
+def _crop(graph: Graph, layer: Any, value: Value) -> Value:
+    margins = np.reshape(layer.cropping, (-1, 2))
+    ends = np.array(layer.input.shape[1:-1]) - margins[:, 1]
+    if len(margins) == 1:
+        return Value(graph.add("Slice", value.name, margins[:, 0], ends, [1]))
+    return Value(graph.add("Slice", graph.first(value), margins[:, 0], ends, [2, 3]), True)
+
+
+def _aligned(graph: Graph, values: Sequence[Value]) -> tuple[list[str], bool]:
+    channels_first = any(value.channels_first for value in values)
+    return [graph.first(value) if channels_first else value.name for value in values], channels_first
+
+
+def _elementwise(operator: str) -> Callable[..., Value]:
+    def convert(graph: Graph, layer: Any, *values: Value) -> Value:
+        names, channels_first = _aligned(graph, values)
+        return Value(graph.add(operator, *names), channels_first)
+
+    return convert
+
+
+def _concatenate(graph: Graph, layer: Any, *values: Value) -> Value:
+    names, channels_first = _aligned(graph, values)
+    return Value(graph.add("Concat", *names, axis=1 if channels_first else -1), channels_first)
+
+
+def _reshape(graph: Graph, layer: Any, value: Value) -> Value:
+    shape = list(layer.target_shape)
+    if len(shape) == 3 and shape[:2] == [1, 1]:  # squeeze-and-excitation: the same bytes in either order
+        return Value(graph.add("Reshape", value.name, [0, shape[2], 1, 1]), True)
+    return Value(graph.add("Reshape", graph.last(value), [0, *shape]))
+
+
+def _affine(graph: Graph, x: str, kernel: np.ndarray, bias: np.ndarray) -> str:
+    return graph.add("Add", graph.add("MatMul", x, kernel.reshape(-1, bias.size)), bias.ravel())
+
+
+def _einsum_dense(graph: Graph, layer: Any, value: Value) -> Value:
+    x = graph.add("Einsum", value.name, layer.kernel, equation=layer.equation)
+    return Value(_activate(graph, layer, x if layer.bias is None else graph.add("Add", x, layer.bias)))
+
+
+def _tokens(graph: Graph, layer: Any, value: Value) -> Value:
+    patches = graph.add("Reshape", graph.last(value), [0, -1, layer.positions.shape[1]])
+    return Value(graph.add("Add", graph.add("Pad", patches, [0, 1, 0, 0, 0, 0]), layer.positions))
+
+
+def _self_attention(graph: Graph, layer: Any, value: Value, _: Value) -> Value:
+    weights = layer.get_weights()
+    heads, depth = weights[1].shape
+
+    def project(index: int, order: list[int], scale: float = 1) -> str:
+        x = _affine(graph, value.name, weights[index] * scale, weights[index + 1] * scale)
+        return graph.add("Transpose", graph.add("Reshape", x, [0, 0, heads, depth]), perm=order)
+
+    scores = graph.add("MatMul", project(0, [0, 2, 1, 3], depth**-0.5), project(2, [0, 2, 3, 1]))
+    x = graph.add("MatMul", graph.add("Softmax", scores, axis=-1), project(4, [0, 2, 1, 3]))
+    x = graph.add("Reshape", graph.add("Transpose", x, perm=[0, 2, 1, 3]), [0, 0, heads * depth])
+    return Value(_affine(graph, x, *weights[6:]))
+
+
+def _relu(graph: Graph, layer: Any, value: Value) -> Value:
+    bounds = [] if layer.max_value is None else [0.0, float(layer.max_value)]
+    return Value(graph.add("Clip" if bounds else "Relu", value.name, *bounds), value.channels_first)
+
+
+_CONVERTERS: dict[str, Callable[..., Value]] = {
+    "Activation": lambda graph, layer, x: Value(_activate(graph, layer, x.name), x.channels_first),
+    "Add": _elementwise("Add"),
+    "AveragePooling2D": _pool("AveragePool"),
+    "BatchNormalization": _batch_norm,
+    "Concatenate": _concatenate,
+    "Conv2D": _convolution,
+    "Cropping1D": _crop,
+    "Cropping2D": _crop,
+    "Dense": lambda graph, layer, x: Value(_activate(graph, layer, _affine(graph, x.name, *layer.get_weights()))),
+    "DepthwiseConv2D": _convolution,
+    "Dropout": lambda graph, layer, x: x,
+    "Einsum": lambda graph, layer, *xs: Value(graph.add("Einsum", *(x.name for x in xs), equation=layer.subscripts)),
+    "EinsumDense": _einsum_dense,
+    "GlobalAveragePooling2D": lambda graph, layer, x: Value(
+        graph.add("Flatten", graph.add("GlobalAveragePool", graph.first(x)))
+    ),
+    "LayerNormalization": lambda graph, layer, x: Value(
+        graph.add("LayerNormalization", x.name, layer.gamma, layer.beta, epsilon=layer.epsilon)
+    ),
+    "MaxPooling2D": _pool("MaxPool"),
+    "MultiHeadAttention": _self_attention,
+    "Multiply": _elementwise("Mul"),
+    "Normalization": _normalization,
+    "ReLU": _relu,
+    "Rescaling": lambda graph, layer, x: _scale_channels(graph, x, layer.scale, layer.offset),
+    "Reshape": _reshape,
+    "SeparableConv2D": _convolution,
+    "Softmax": lambda graph, layer, x: Value(graph.add("Softmax", x.name, axis=-1)),
+    "Tokens": _tokens,
+    "ZeroPadding2D": _pad,
+}

@@ -1,0 +1,1 @@
+"""Using a saved model: prediction, explanation, export and HTTP."""
