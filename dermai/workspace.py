@@ -1,7 +1,10 @@
 """Where a workspace keeps its files. Stages run in its root, so their paths are relative."""
 
 import os
+from collections.abc import Iterable
 from pathlib import Path
+
+from dermai.errors import InputError
 
 PARAMS = Path("params.yaml")
 STAMPS = Path("stamps")
@@ -14,6 +17,17 @@ NETWORKS = Path("models/networks")
 ENSEMBLES = Path("models/ensembles")
 TUNED = Path("models/tuned")
 REPORTS = Path("reports")
+LEADERBOARD = REPORTS / "leaderboard.csv"
+TABLES = REPORTS / "tables"
+SUMMARY = TABLES / "summary.json"
+FIGURES = REPORTS / "figures"
+REPORT = REPORTS / "index.html"
+# Each study's name on the command line, and the name of its stage and its files.
+STUDIES = {"leakage": "leakage", "training-size": "training_size"}
+
+
+def predictions_file(model: str, part: str) -> Path:
+    return REPORTS / ("predictions" if part == "test" else "validation") / f"{model}.csv"
 
 
 def find_root() -> Path | None:
@@ -21,6 +35,13 @@ def find_root() -> Path | None:
     start = Path(os.environ.get("DVC_ROOT") or Path.cwd())
     folders = (start, *start.parents)
     return next((path for path in folders if (path / PARAMS).is_file() and (path / ".dvc").is_dir()), None)
+
+
+def require_root() -> Path:
+    root = find_root()
+    if root is None:
+        raise InputError("This folder is not in a DermAI workspace. Change to one, or make one with `dermai init`.")
+    return root
 
 
 def user_path(text: str) -> Path:
@@ -33,3 +54,16 @@ def scratch(name: str) -> Path:
     path = user_path(".dermai") / name
     path.mkdir(parents=True, exist_ok=True)
     return path
+
+
+def check_outputs_are_ours(root: Path, inputs: Iterable[str | None]) -> None:
+    """DVC deletes a stage's outputs before it runs, so none of the user's files may lie among them."""
+    for path in ((root / Path(text).expanduser()).resolve() for text in inputs if text):
+        for output in (RAW, AUGMENTED, DUPLICATES, SPLIT, TRAINED.parent, REPORTS, STAMPS):
+            ours = (root / output).resolve()
+            if ours.is_relative_to(path) or path.is_relative_to(ours):
+                raise InputError(f"DermAI writes to {ours}, which overlaps your {path}. Keep the two apart.")
+    for pack in (root / RAW, root / AUGMENTED):
+        names = {path.name for path in pack.glob("[!.]*")}
+        if foreign := names - {"images.zip", "manifest.csv"}:
+            raise InputError(f"DermAI overwrites {pack}, which holds your {min(foreign)}. Move your files elsewhere.")

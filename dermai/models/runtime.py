@@ -7,8 +7,11 @@ import numpy as np
 import onnxruntime
 
 from dermai.data.images import map_images
+from dermai.errors import InputError
+from dermai.models.saved import Locator, Network, probe_input
 
 BATCH = 4  # larger batches fall out of the processor's cache and run slower
+TOLERANCE = 0.02
 
 
 class Session:
@@ -29,3 +32,15 @@ class Session:
         batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
         results = list(map_images(lambda batch: self.run(outputs, input=batch), batches))
         return {name: np.concatenate([result[name] for result in results]) for name in outputs}
+
+
+def check_against_keras(network: Network, locate: Locator) -> float:
+    """The largest gap between the ONNX files' logits and those Keras gave, relative to the largest logit."""
+    gaps = []
+    for part in network.parts:
+        trunk, head = Session(locate(part.trunk)), Session(locate(part.head))
+        logits = head.run(["logits"], **trunk.run(head.inputs, input=probe_input(network.input_size)))["logits"][0]
+        gaps.append(float(np.abs(logits - part.keras_logits).max() / max(np.abs(part.keras_logits).max(), 1)))
+        if not gaps[-1] <= TOLERANCE:
+            raise InputError(f"{part.trunk} and {part.head} do not compute what Keras did (off by {gaps[-1]:.1%}).")
+    return max(gaps)

@@ -1,0 +1,211 @@
+"""The schema of params.yaml. The file's own comments explain each key."""
+
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from ruamel.yaml import YAML, YAMLError
+
+from dermai.errors import InputError, raise_all
+from dermai.models.backbones import ARCHITECTURES
+from dermai.workspace import PARAMS
+
+Count = Annotated[int, Field(ge=1)]
+Seed = Annotated[int, Field(ge=0, lt=2**31)]
+Share = Annotated[float, Field(ge=0, le=1)]
+Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=60)]
+Head = Literal["tl", "aetl"]
+Rule = Literal["voting", "weighted", "stack", "attention", "paper_attention"]
+
+MIN_VALIDATION_SHARE = 0.2
+
+
+class Section(BaseModel):
+    model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
+
+
+class Data(Section):
+    source: Annotated[str, Field(min_length=1)]
+    labels: str | None
+    generated_lesions: Annotated[int, Field(ge=20)]
+
+
+class Split(Section):
+    seed: Seed
+    test_share: Annotated[float, Field(gt=0, le=0.5)]
+    folds: Annotated[int, Field(ge=2, le=20)]
+    find_duplicates: bool
+
+
+class Augment(Section):
+    seed: Seed
+    per_class: Annotated[int, Field(ge=0)] | None
+    size: Annotated[int, Field(ge=32)]
+
+
+class Train(Section):
+    mode: Literal["frozen", "finetune"]
+    heads: Annotated[list[Head], Field(min_length=1)]
+    depths: Literal["all", "last"]
+    components: Count
+    units: list[Count]
+    dropout: Annotated[float, Field(ge=0, lt=1)]
+    epochs: Count
+    batch_size: Count
+    learning_rate: Annotated[float, Field(gt=0)]
+    schedule: Literal["cosine", "constant"]
+    weight_decay: Annotated[float, Field(ge=0)]
+    class_weight_power: Share
+    stages: Count | None
+    folds: Count | None
+    max_steps: Count | None
+    seed: Seed
+
+
+class Backbone(Train):
+    """A row of `backbones`, with `train` filling in what it leaves out."""
+
+    architecture: str
+    weights: Annotated[str, Field(min_length=1)]
+    input_size: Annotated[int, Field(le=1024)]
+
+    @model_validator(mode="after")
+    def _fits_architecture(self) -> Self:
+        row = ARCHITECTURES.get(self.architecture)
+        if row is None:
+            raise ValueError(f"architecture {self.architecture!r} is not one of {', '.join(ARCHITECTURES)}")
+        if self.input_size < row.min_size:
+            raise ValueError(f"input_size must be at least {row.min_size}")
+        if self.input_size % row.patch:
+            raise ValueError(f"input_size must be a multiple of {row.patch}")
+        if (self.weights == "hub" and not row.hub) or (self.weights == "keras" and not row.application):
+            raise ValueError(f"there are no {self.weights} weights for {self.architecture}")
+        if self.weights not in ("random", "keras", "hub"):
+            suffixes = (".safetensors",) * bool(row.hub) + (".h5",) * bool(row.application)
+            if not self.weights.endswith(suffixes):
+                raise ValueError(f"weights must be random, keras, hub or a file ending in {' or '.join(suffixes)}")
+        return self
+
+
+class Ensemble(Section):
+    rule: Rule
+    members: Annotated[list[str], Field(min_length=2)]
+
+
+class Tune(Section):
+    trials: Count
+    seed: Seed
+
+
+class Decision(Section):
+    prior_power: Share
+    critical: list[str]
+    critical_sensitivity: Share
+    coverage: Annotated[float, Field(ge=0.5, lt=1)]
+
+
+class Evaluate(Section):
+    test: bool
+    malignant: list[str]
+    resamples: Annotated[int, Field(ge=100)]
+
+
+class Promote(Section):
+    sensitivity_floor: Share
+    margin: Share
+
+
+class Leakage(Section):
+    backbones: Annotated[list[str], Field(min_length=1)]
+    input_size: Count
+    per_class: Count | None
+    seeds: Count
+    epochs: Count
+
+
+class TrainingSize(Section):
+    folds: Annotated[list[Annotated[int, Field(ge=2, le=20)]], Field(min_length=2)]
+
+
+class Studies(Section):
+    leakage: Leakage
+    training_size: TrainingSize
+
+
+class Config(Section):
+    preset: str
+    data: Data
+    split: Split
+    augment: Augment
+    train: Train
+    backbones: Annotated[dict[Name, Backbone], Field(min_length=1)]
+    ensembles: dict[Name, Ensemble]
+    tune: Tune
+    decision: Decision
+    evaluate: Evaluate
+    promote: Promote
+    studies: Studies
+
+    @property
+    def networks(self) -> dict[str, tuple[Head, str]]:
+        """Each network's name, with its head and its backbone."""
+        heads: tuple[Head, ...] = ("tl", "aetl")
+        rows = self.backbones.items()
+        return {f"{head}-{name}": (head, name) for head in heads for name, row in rows if head in row.heads}
+
+    def _problems(self) -> list[str]:
+        problems = []
+        for name, ensemble in self.ensembles.items():
+            if name == "tuned" or name.startswith(("tl-", "aetl-")):
+                problems.append(f"ensembles.{name}: that name is reserved; choose another")
+            if len(set(ensemble.members)) < len(ensemble.members):
+                problems.append(f"ensembles.{name}.members: a member is listed twice")
+            problems += [
+                f"ensembles.{name}.members: {member} is not one of {', '.join(self.networks)}"
+                for member in ensemble.members
+                if member not in self.networks
+            ]
+        for name, backbone in self.backbones.items():
+            if backbone.folds and not MIN_VALIDATION_SHARE <= backbone.folds / self.split.folds <= 1:
+                problems.append(f"backbones.{name}.folds: must be from a fifth of split.folds to all of them")
+        return problems
+
+
+def read_yaml(path: Path, loader: YAML | None = None) -> Any:
+    try:
+        return (loader or YAML(typ="safe")).load(path.read_bytes())
+    except FileNotFoundError as error:
+        raise InputError(f"There is no {path} here. Run `dermai init` to make a workspace.") from error
+    except YAMLError as error:
+        raise InputError(f"{path} is not valid YAML: {error}") from error
+
+
+def load_config(path: Path = PARAMS) -> Config:
+    return parse_config(read_yaml(path), path)
+
+
+def parse_config(values: Any, path: Path = PARAMS) -> Config:
+    heading = f"Mend {path}:"
+    if not isinstance(values, dict):
+        raise InputError(f"{heading} it holds no settings. Run `dermai init` to write them.")
+    train, rows = values.get("train"), values.get("backbones")
+    if isinstance(train, dict) and isinstance(rows, dict):
+        _validate(Train, train, heading, "train")  # first, so that a fault here is not repeated for each row
+        filled = {name: {"architecture": name, **train, **row} for name, row in rows.items() if isinstance(row, dict)}
+        values = {**values, "backbones": {**rows, **filled}}
+    config = _validate(Config, values, heading)
+    raise_all(heading, config._problems())
+    return config
+
+
+def _validate(schema: type[Section], values: dict[str, Any], heading: str, *prefix: str) -> Any:
+    try:
+        return schema.model_validate(values)
+    except ValidationError as error:
+        words = {"extra_forbidden": "unknown key", "missing": "missing key"}
+        lines = []
+        for fault in error.errors():
+            found = "" if isinstance(fault["input"], dict) else f", not {fault['input']!r}"
+            text = words.get(fault["type"], fault["msg"].removeprefix("Value error, ") + found)
+            lines.append(f"{'.'.join(map(str, (*prefix, *fault['loc'])))}: {text}")
+        raise InputError("\n  ".join([heading, *lines])) from error

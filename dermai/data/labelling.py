@@ -1,0 +1,157 @@
+"""Pairs the files of a source with their labels, from a table or from the names of their folders."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path, PurePosixPath
+
+from dermai.console import notice
+from dermai.data.archives import TABLE_SUFFIXES, Entry, file_entry, neighbours
+from dermai.data.diagnoses import fold
+from dermai.data.images import SUFFIXES, UNREAD_SUFFIXES
+from dermai.data.labels import NoHeader, Row, Table, read_labels
+from dermai.errors import InputError
+
+PARTS = {"test": "test", "testing": "test", "holdout": "test"} | dict.fromkeys(
+    ("train", "training", "val", "valid", "validation", "dev"), "train"
+)
+NO_LESION = "ISIC_0035068"  # in the official test truth, but it shows no lesion and the scorer ignores it
+
+
+@dataclass(frozen=True)
+class Labelled:
+    row: Row
+    files: list[Entry]
+    """Every file of that name. Kaggle ships each image twice."""
+
+
+def is_image(path: PurePosixPath | Path) -> bool:
+    return path.suffix.lower() in SUFFIXES | UNREAD_SUFFIXES
+
+
+def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelled]:
+    candidates = [entry for entry in entries if _may_be_table(entry.path)]
+    if labels:
+        main: Table | None = read_labels(file_entry(labels, str(labels)))
+        tables, _ = _read_tables(candidates + [file_entry(path, path.name) for path in neighbours(labels)])
+    else:
+        tables, faults = _read_tables(candidates)
+        main = _main_table(tables, faults)
+    if main and "label" not in main.columns:
+        raise InputError(f"{main.name} has no column of labels. Name that column label, dx or diagnosis.")
+    labelled = _by_table(main, entries) if main else _by_folder(entries)
+    for table in tables:
+        # Another label table adds nothing to an explicit one unless that lacks lesion groups.
+        if table is not main and ("label" not in table.columns or not main or "lesion_id" not in main.columns):
+            _add_columns(labelled, table)
+    used = {entry.path for item in labelled for entry in item.files}
+    if unused := [entry.path for entry in entries if is_image(entry.path) and entry.path not in used]:
+        notice(f"Left out {len(unused)} image files that have no label, such as {unused[0]}.")
+    return labelled
+
+
+def _may_be_table(path: PurePosixPath) -> bool:
+    pixel_table = path.name.lower().startswith("hmnist_")
+    return path.suffix.lower() in TABLE_SUFFIXES | {"", ".txt"} and not pixel_table
+
+
+def _read_tables(entries: Sequence[Entry]) -> tuple[list[Table], list[InputError]]:
+    tables, faults = [], []
+    for entry in entries:
+        try:
+            tables.append(read_labels(entry))
+        except InputError as error:
+            if entry.path.suffix.lower() in TABLE_SUFFIXES or not isinstance(error, NoHeader):
+                faults.append(error)
+    return tables, faults
+
+
+def _main_table(tables: list[Table], faults: list[InputError]) -> Table | None:
+    labelled = [table for table in tables if "label" in table.columns]
+    labelled = [table for table in labelled if "ham10000_metadata" in table.name.lower()] or labelled
+    if len({frozenset((row["image_id"], row.get("label")) for row in table.rows) for table in labelled}) > 1:
+        names = ", ".join(table.name for table in labelled)
+        raise InputError(f"Several tables hold labels: {names}. Choose one with --labels.")
+    if faults and not labelled:
+        raise faults[0]
+    for fault in faults:
+        notice(f"Not used: {fault}")
+    return max(labelled, key=lambda table: len(table.columns), default=None)
+
+
+def _without_suffix(path: PurePosixPath) -> PurePosixPath:
+    return path.with_suffix("") if is_image(path) else path
+
+
+def _typed_path(image_id: str) -> PurePosixPath:
+    return PurePosixPath(image_id.replace("\\", "/"))
+
+
+def _stem(path: PurePosixPath) -> str:
+    return fold(_without_suffix(path).name)
+
+
+def _by_table(table: Table, entries: Sequence[Entry]) -> list[Labelled]:
+    index = defaultdict(list)
+    for entry in entries:
+        index[_stem(entry.path)].append(entry)
+    labelled = []
+    for row in table.rows:
+        typed = _typed_path(row["image_id"])
+        files = index.get(_stem(typed), [])
+        if _stem(typed) == fold(NO_LESION):
+            notice(f"Left out {NO_LESION}, which shows no lesion.")
+            continue
+        if len(files) > 1:  # the typed folders and extension choose among files of one name
+            closeness = [_closeness(typed, entry.path) for entry in files]
+            files = [entry for entry, value in zip(files, closeness, strict=True) if value == max(closeness)]
+        labelled.append(Labelled(row, files))
+    return _with_ids(labelled)
+
+
+def _closeness(typed: PurePosixPath, path: PurePosixPath) -> tuple[int, bool, bool]:
+    folders = [[fold(part) for part in reversed(item.parent.parts)] for item in (typed, path)]
+    return len(os.path.commonprefix(folders)), typed.name == path.name, typed.stem == path.stem
+
+
+def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
+    images = [entry for entry in entries if is_image(entry.path)]
+    if not images:
+        raise InputError("Found no images. Give a folder or a zip of JPEG, PNG, TIFF, BMP or WebP files.")
+    folders = [[part for part in entry.path.parent.parts if fold(part) not in PARTS] for entry in images]
+    depth = len(os.path.commonprefix([parts for parts in folders if parts]))
+    depth = min(depth, max(map(len, folders)) - 1)
+    labelled = []
+    for entry, parts in zip(images, folders, strict=True):
+        row = {"image_id": entry.path.name, "where": str(entry.path)}
+        row |= {"label": parts[depth].strip()} if 0 <= depth < len(parts) else {}
+        row |= {"part": part for part in entry.path.parent.parts if fold(part) in PARTS}
+        labelled.append(Labelled(row, [entry]))
+    names = {item.row.get("label", "images") for item in labelled}
+    if all(re.search(r"^(images?|imgs?|photos)$|_images|_input$", name, re.IGNORECASE) for name in names):
+        raise InputError("Found images but no labels. Give a table with --labels, or make a folder per class.")
+    return _with_ids(labelled)
+
+
+def _with_ids(labelled: list[Labelled]) -> list[Labelled]:
+    """An image's id is its file's name, with as much of its path as it takes to tell it from others."""
+    paths = {item.files[0].path for item in labelled if item.files}
+    stems = Counter(_without_suffix(path).name for path in paths)
+    for item in labelled:
+        if item.files:
+            path = item.files[0].path
+            stem = _without_suffix(path).name
+            item.row["image_id"] = stem if stems[stem] == 1 else str(path)
+    return labelled
+
+
+def _add_columns(labelled: list[Labelled], table: Table) -> None:
+    rows = {_stem(_typed_path(row["image_id"])): row for row in table.rows}
+    if "label" in table.columns and "lesion_id" not in table.columns:
+        return
+    for item in labelled:
+        for column, value in rows.get(_stem(_typed_path(item.row["image_id"])), {}).items():
+            if column != "label" and not (column == "part" and "label" in table.columns):
+                item.row.setdefault(column, value)

@@ -1,0 +1,122 @@
+"""The one reader of labelled images, behind `check`, `ingest` and `evaluate`."""
+
+import hashlib
+from collections import defaultdict
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path, PurePosixPath
+
+import numpy as np
+import pandas as pd
+
+from dermai.console import progress
+from dermai.data.archives import Entry, list_entries
+from dermai.data.diagnoses import class_names, fold, is_ham10000
+from dermai.data.download import DATASETS, download
+from dermai.data.generated import generate
+from dermai.data.images import decode, encode_jpeg, map_images
+from dermai.data.labelling import PARTS, Labelled, label_entries
+from dermai.data.labels import HEADERS
+from dermai.errors import InputError, raise_all
+
+# Prediction tables have a column per class beside these.
+RESERVED_NAMES = {"image", "image_id", "label", "predicted", "not_ruled_out", "unfamiliar", "model", "warning"}
+
+
+@dataclass(frozen=True)
+class Dataset:
+    table: pd.DataFrame
+    """A row an image, sorted by `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
+    files: dict[str, Entry]
+
+
+def pixel_hash(pixels: np.ndarray) -> str:
+    """Equal for one picture in any lossless format."""
+    return hashlib.sha256(np.ascontiguousarray(pixels).data).hexdigest()[:24]
+
+
+@contextmanager
+def open_dataset(source: str | Path, labels: Path | None = None, generated_lesions: int = 600) -> Iterator[Dataset]:
+    """Read and check every image and label. All faults are reported together."""
+    with ExitStack() as stack:
+        if source == "generated":
+            entries = _generated(generated_lesions)
+        else:
+            entries = list_entries(download(source) if source in DATASETS else Path(source), stack)
+        yield _checked(label_entries(entries, labels))
+
+
+def _generated(lesions: int) -> list[Entry]:
+    rows, entries = [], []
+    for row, pixels in progress("Drawing", generate(lesions), unit="image"):
+        rows.append(row)
+        entries.append(Entry(PurePosixPath(f"{row['image_id']}.jpg"), partial(bytes, encode_jpeg(pixels))))
+    table = pd.DataFrame(rows).to_csv(index=False).encode()
+    return [*entries, Entry(PurePosixPath("labels.csv"), partial(bytes, table))]
+
+
+def _inspect(item: Labelled) -> str | None:
+    """Add the pixel hash to a row, or say what is wrong with it."""
+    row = item.row
+    if not row["image_id"]:
+        return f"{row['where']}: no image is named"
+    if not item.files:
+        return f"{row['where']}: there is no image {row['image_id']}"
+    if "label" not in row:
+        return f"{row['where']}: {row['image_id']} has no label"
+    if fold(row.get("part", "train")) not in PARTS:
+        return f"{row['where']}: the split is {row['part']!r}; it must be train, val or test"
+    hashes = {}
+    for entry in item.files:
+        try:
+            if (content := entry.read()) not in hashes:
+                hashes[content] = pixel_hash(decode(content))
+        except InputError as error:
+            return f"{entry.path}: {error}"
+    if len(set(hashes.values())) > 1:
+        names = " and ".join(str(entry.path) for entry in item.files)
+        return f"{row['where']}: {row['image_id']} could be {names}, which differ; type its path"
+    row["pixel_hash"] = hashes[content]
+    return None
+
+
+def _checked(labelled: list[Labelled]) -> Dataset:
+    if not labelled:
+        raise InputError("The label table has no rows.")
+    faults = list(progress("Checking", map_images(_inspect, labelled), total=len(labelled), unit="image"))
+    good = [item for item, fault in zip(labelled, faults, strict=True) if not fault]
+    rows = [item.row for item in good]
+    names = class_names([row["label"] for row in rows], is_ham10000(row["image_id"] for row in rows))
+    problems = [fault for fault in faults if fault]
+    problems += [f"the class name {name!r} is also a column of ours; rename it" for name in RESERVED_NAMES & {*names.values()}]
+    by_picture, by_id = defaultdict(list), defaultdict(list)
+    for row in rows:
+        row["label"] = names[row["label"]]
+        row |= {"part": PARTS[fold(row["part"])]} if "part" in row else {}
+        by_picture[row["pixel_hash"]].append(row)
+        by_id[row["image_id"]].append(row)
+    for column, groups in (("label", by_picture), *((name, by_id) for name in ("lesion_id", "patient_id", "part"))):
+        for same in groups.values():
+            if len({fold(row.get(column, "")) for row in same}) > 1:
+                places = ", ".join(f"{row.get(column, '')!r} ({row['where']})" for row in same)
+                problems.append(f"{same[0]['image_id']}: one image with two {column}s: {places}")
+    if any("part" in row for row in rows):
+        problems += [f"{row['where']}: {row['image_id']} has no split, as others do" for row in rows if "part" not in row]
+    raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
+    return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good})
+
+
+def _table(rows: list[dict[str, str]]) -> pd.DataFrame:
+    table = pd.DataFrame(rows).drop_duplicates("image_id").fillna("")
+    for column in ("lesion_id", "patient_id"):
+        typed = table.get(column, pd.Series("", table.index))
+        folded = typed.map(fold)
+        table[column] = typed.groupby(folded).transform("min").mask(folded.isin(["unknown", "none"]), "")
+    named = table[(table["lesion_id"] != "") & (table["patient_id"] != "")]
+    if (named.groupby("lesion_id")["patient_id"].nunique() > 1).any():  # numbered within each patient
+        table.loc[named.index, "lesion_id"] = named["patient_id"] + "/" + named["lesion_id"]
+    table["lesion_id"] = table["lesion_id"].mask(table["lesion_id"] == "", table["image_id"])
+    columns = [column for column in (*HEADERS, "pixel_hash") if column in table and (table[column] != "").any()]
+    return table[columns].sort_values("image_id", ignore_index=True)

@@ -1,0 +1,23 @@
+"""The bootstrap over lesions. Photos of one lesion are not independent, so they are drawn together."""
+
+import warnings
+
+import numpy as np
+import pandas as pd
+
+
+def lesion_weights(groups: np.ndarray, resamples: int) -> np.ndarray:
+    """How often each image is drawn. Row 0 is the data as it is. Models share the rows, so differences are paired."""
+    group_of, names = pd.factorize(groups)
+    random = np.random.default_rng(0)
+    weights = np.ones((resamples + 1, len(groups)), np.float32)
+    for row in weights[1:]:
+        row[:] = np.bincount(random.integers(len(names), size=len(names)), minlength=len(names))[group_of]
+    return weights
+
+
+def estimate(values: np.ndarray, level: float = 0.95) -> dict[str, float]:
+    """A metric's value and percentile interval, from its values under `lesion_weights`."""
+    with warnings.catch_warnings(action="ignore"):  # a metric that is undefined has no interval
+        low, high = np.nanquantile(values[1:], [(1 - level) / 2, (1 + level) / 2])
+    return {"value": float(values[0]), "low": float(low), "high": float(high)}

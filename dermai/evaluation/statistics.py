@@ -1,0 +1,71 @@
+"""The paper's hypotheses, and other paired comparisons of balanced accuracy."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy.stats import wilcoxon
+
+from dermai.data.split import deal
+from dermai.evaluation.bootstrap import estimate
+from dermai.evaluation.results import Results
+
+# Fixed before any result: the mean balanced accuracy of one family minus that of another.
+HYPOTHESES = {
+    "Ensembles beat single models": ("ebdl", "tl"),
+    "Attention helps": ("aetl", "tl"),
+    "Attention ensembles beat single attention models": ("aeebdl", "aetl"),
+}
+BLOCKS = 20
+COLUMNS = ["kind", "comparison", "first", "second", "value", "low", "high", "rank_biserial", "p", "p_holm", "verdict"]
+
+
+def holm(p_values: np.ndarray) -> np.ndarray:
+    order = np.argsort(p_values)
+    adjusted = np.maximum.accumulate(p_values[order] * np.arange(len(order), 0, -1))
+    return np.minimum(adjusted, 1)[np.argsort(order)]
+
+
+def signed_rank(differences: np.ndarray) -> dict[str, float]:
+    """Wilcoxon's two-sided test, with its effect size from -1 to 1."""
+    differences = differences.round(12)
+    differences = differences[differences != 0]
+    if not len(differences):
+        return {"rank_biserial": 0.0, "p": 1.0}
+    ranks = pd.Series(np.abs(differences)).rank().to_numpy()
+    return {"rank_biserial": ranks @ np.sign(differences) / ranks.sum(), "p": wilcoxon(differences).pvalue}
+
+
+def comparisons(results: Results, validation_scores: Mapping[str, float]) -> pd.DataFrame:
+    """The hypotheses, each ensemble against its best member on validation, and aeTL against TL by backbone."""
+    # Wilcoxon's pairs are disjoint blocks of lesions. Each image adds its share of the balanced accuracy.
+    blocks = deal(results.images["group"].to_numpy(), results.labels, [1] * BLOCKS, seed=0)
+    shares = 1 / np.bincount(results.labels)[results.labels] / len(set(results.labels))
+
+    def by_block(names: Sequence[str]) -> np.ndarray:
+        hits = np.mean([results.predictions[name].predicted == results.labels for name in names], axis=0)
+        return np.bincount(blocks, hits * shares)
+
+    def compare(kind: str, title: str, first: Sequence[str], second: Sequence[str]) -> dict[str, Any]:
+        gain = results.mean(first, "balanced_accuracy") - results.mean(second, "balanced_accuracy")
+        row = {"kind": kind, "comparison": title, "first": " ".join(first), "second": " ".join(second)}
+        row |= {**estimate(gain), **signed_rank(by_block(first) - by_block(second))}  # type: ignore[dict-item]
+        if kind == "hypothesis":
+            corrected = estimate(gain, 1 - 0.05 / len(HYPOTHESES))
+            row["verdict"] = "supported" if corrected["low"] > 0 else "not supported"
+        return row
+
+    twins = [(name, name.removeprefix("ae")) for name in results.family("aetl") if name[2:] in results.roster]
+    rows = []
+    for title, (first, second) in HYPOTHESES.items():
+        sides: Any = list(zip(*twins, strict=True)) if first == "aetl" else [results.family(first), results.family(second)]
+        if sides and all(sides):
+            rows.append(compare("hypothesis", title, *sides))
+    for name, item in results.roster.items():
+        if members := [member.name for member in item.model.members]:
+            best = max(members, key=validation_scores.__getitem__)
+            rows.append(compare("member", f"{name} against {best}", [name], [best]))
+    rows += [compare("attention", f"{first} against {second}", [first], [second]) for first, second in twins]
+    table = pd.DataFrame(rows, columns=COLUMNS)
+    return table.assign(p_holm=holm(table["p"].to_numpy(float)))

@@ -1,0 +1,39 @@
+"""Label-free projections of features onto their principal components."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from sklearn.utils.extmath import randomized_svd
+
+
+@dataclass(frozen=True)
+class Projection:
+    kernel: np.ndarray
+    bias: np.ndarray
+
+    def __call__(self, features: np.ndarray) -> np.ndarray:
+        flat = features.reshape(-1, features.shape[-1]) @ self.kernel + self.bias
+        return flat.reshape(*features.shape[:-1], -1)
+
+
+def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Each column's mean and scale. The floor keeps a channel that almost never fires from exploding."""
+    deviation = features.std(0)
+    return features.mean(0), np.maximum(deviation, 0.02 * np.median(deviation) + 1e-6)
+
+
+def principal_axes(standardised: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
+    """The leading axes as columns, and the deviation along each."""
+    count = min(count, len(standardised) // 2, standardised.shape[1])
+    _, singular, axes = randomized_svd(standardised, count, n_iter=2, random_state=0)
+    return axes.T, singular / np.sqrt(len(standardised)) + 1e-6
+
+
+def fit_projection(features: np.ndarray, count: int, whitening: float = 0.5) -> Projection:
+    """Half whitening lets a head use the weak components without amplifying their noise in full."""
+    mean, scale = standardiser(features)
+    axes, deviations = principal_axes((features - mean) / scale, count)
+    gains = deviations**-whitening
+    gains /= np.sqrt(np.mean((deviations * gains) ** 2))
+    kernel = (axes * gains / scale[:, None]).astype(np.float32)
+    return Projection(kernel, -mean @ kernel)

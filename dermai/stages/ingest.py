@@ -1,0 +1,18 @@
+"""Checks the source and packs its images, byte for byte, into data/raw."""
+
+from dermai.config import Config
+from dermai.console import notice, progress
+from dermai.data.download import NAMED_SOURCES
+from dermai.data.pack import write_pack
+from dermai.data.source import open_dataset
+from dermai.workspace import RAW, user_path
+
+
+def run(config: Config) -> None:
+    data = config.data
+    source = data.source if data.source in NAMED_SOURCES else user_path(data.source)
+    with open_dataset(source, user_path(data.labels) if data.labels else None, data.generated_lesions) as dataset:
+        table = dataset.table
+        rows = progress("Packing", table.to_dict("records"), unit="image")
+        write_pack(RAW, ((row, dataset.files[row["image_id"]].read()) for row in rows), list(table.columns))
+    notice(f"{len(table):,} images of {table['lesion_id'].nunique():,} lesions in {table['label'].nunique()} classes")
