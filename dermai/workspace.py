@@ -21,6 +21,7 @@ LEADERBOARD = REPORTS / "leaderboard.csv"
 TABLES = REPORTS / "tables"
 SUMMARY = TABLES / "summary.json"
 FIGURES = REPORTS / "figures"
+PUBLICATION = REPORTS / "publication"
 REPORT = REPORTS / "index.html"
 # Each study's name on the command line, and the name of its stage and its files.
 STUDIES = {"leakage": "leakage", "training-size": "training_size"}
@@ -42,6 +43,18 @@ def require_root() -> Path:
     if root is None:
         raise InputError("This folder is not in a DermAI workspace. Change to one, or make one with `dermai init`.")
     return root
+
+
+def is_temporary_copy() -> bool:
+    """Whether this stage runs for `dvc exp run --temp` or `--queue`, whose results are not the workspace's."""
+    return require_root().resolve() != Path.cwd()
+
+
+def user_cache(name: str) -> Path:
+    """A folder for downloads, which every workspace shares."""
+    path = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dermai" / name
+    path.mkdir(parents=True, exist_ok=True)
+    return path
 
 
 def user_path(text: str) -> Path:

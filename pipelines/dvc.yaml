@@ -90,7 +90,7 @@ stages:
       - reports/validation
       - stamps/studies
       - stamps/code/report
-    outs: [reports/index.html, reports/figures, reports/latex]
+    outs: [reports/index.html, reports/figures, reports/publication]
 
   track:
     cmd: dermai stage track

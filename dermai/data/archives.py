@@ -5,13 +5,13 @@ import shutil
 import tempfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import ExitStack
 from dataclasses import dataclass
 from functools import partial
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePath, PurePosixPath
 
-from dermai.data.images import check_file_size, read_file
+from dermai.data.images import SUFFIXES, UNREAD_SUFFIXES, check_file_size, read_file
 from dermai.errors import InputError, LimitError
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods"}
@@ -51,8 +51,28 @@ def neighbours(labels: Path) -> list[Path]:
     return [path for path in found if path != labels and not is_hidden(path.name) and path.is_file()]
 
 
+def is_image(path: PurePath) -> bool:
+    return path.suffix.lower() in SUFFIXES | UNREAD_SUFFIXES
+
+
+def find_images(paths: Iterable[Path]) -> list[Path]:
+    """Files as they are named, and the images below folders."""
+    files = []
+    for path in paths:
+        found = list(filter(is_image, walk(path))) if path.is_dir() else [path]
+        if not found:
+            raise InputError(f"There are no images in {path}.")
+        files += found
+    return files
+
+
+def printable(path: str | Path) -> str:
+    """A file name need not be valid text."""
+    return os.fsencode(path).decode(errors="backslashreplace")
+
+
 def file_entry(path: Path, name: str) -> Entry:
-    return Entry(PurePosixPath(os.fsencode(name).decode(errors="backslashreplace")), partial(read_file, path))
+    return Entry(PurePosixPath(printable(name)), partial(read_file, path))
 
 
 def list_entries(source: Path, stack: ExitStack) -> list[Entry]:

@@ -32,6 +32,8 @@ _PATTERNS = {
 }
 # The ISIC Archive's numbers for HAM10000 and for the 2018 challenge's validation and test images.
 _HAM10000_IDS = range(24306, 36065)
+ISIC_TEST_IDS, ISIC_TEST_IMAGES = range(34524, 36065), 1511
+NO_LESION = "ISIC_0035068"  # in the official test truth, but it shows no lesion and the scorer ignores it
 
 
 def fold(text: str) -> str:
@@ -50,9 +52,13 @@ def full_name(label: str) -> str:
     return FULL_NAMES.get(label, label)
 
 
+def isic_number(image_id: str) -> int:
+    match = re.fullmatch(r"ISIC_(\d{7})", image_id, re.IGNORECASE)
+    return int(match[1]) if match else -1
+
+
 def is_ham10000(image_ids: Iterable[str]) -> bool:
-    matches = (re.fullmatch(r"ISIC_(\d{7})", image_id, re.IGNORECASE) for image_id in image_ids)
-    return all(match and int(match[1]) in _HAM10000_IDS for match in matches)
+    return all(isic_number(image_id) in _HAM10000_IDS for image_id in image_ids)
 
 
 def class_names(labels: Sequence[str], ham10000: bool) -> dict[str, str]:

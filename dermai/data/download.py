@@ -11,6 +11,7 @@ from filelock import FileLock
 from dermai.console import notice, progress
 from dermai.errors import InputError
 from dermai.files import file_digest
+from dermai.workspace import user_cache
 
 DATAVERSE = "https://dataverse.harvard.edu"
 ATTEMPTS = 5
@@ -43,9 +44,7 @@ NAMED_SOURCES = ("generated", *DATASETS)
 
 
 def download(name: str) -> Path:
-    """The data set's folder in the user's cache, which every workspace shares."""
-    folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "dermai" / name
-    folder.mkdir(parents=True, exist_ok=True)
+    folder = user_cache(name)
     notice(CREDIT)
     with FileLock(folder / ".lock"):
         for file in DATASETS[name]:

@@ -23,8 +23,8 @@ WORDS = 24
 NEIGHBOURS = 4
 SAMPLE = 4096
 # (matching keypoints, similarity after alignment)
-LIKELY = (6, 0.6)
-CONFIDENT = (9, 0.7)
+LIKELY = (7, 0.3)
+CONFIDENT = (12, 0.4)
 
 
 @dataclass(frozen=True)

@@ -8,16 +8,14 @@ from dataclasses import dataclass
 from pathlib import Path, PurePosixPath
 
 from dermai.console import notice
-from dermai.data.archives import TABLE_SUFFIXES, Entry, file_entry, neighbours
-from dermai.data.diagnoses import fold
-from dermai.data.images import SUFFIXES, UNREAD_SUFFIXES
+from dermai.data.archives import TABLE_SUFFIXES, Entry, file_entry, is_image, neighbours
+from dermai.data.diagnoses import NO_LESION, fold
 from dermai.data.labels import NoHeader, Row, Table, read_labels
 from dermai.errors import InputError
 
 PARTS = {"test": "test", "testing": "test", "holdout": "test"} | dict.fromkeys(
     ("train", "training", "val", "valid", "validation", "dev"), "train"
 )
-NO_LESION = "ISIC_0035068"  # in the official test truth, but it shows no lesion and the scorer ignores it
 
 
 @dataclass(frozen=True)
@@ -25,10 +23,6 @@ class Labelled:
     row: Row
     files: list[Entry]
     """Every file of that name. Kaggle ships each image twice."""
-
-
-def is_image(path: PurePosixPath | Path) -> bool:
-    return path.suffix.lower() in SUFFIXES | UNREAD_SUFFIXES
 
 
 def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelled]:

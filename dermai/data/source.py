@@ -22,7 +22,7 @@ from dermai.data.labels import HEADERS
 from dermai.errors import InputError, raise_all
 
 # Prediction tables have a column per class beside these.
-RESERVED_NAMES = {"image", "image_id", "label", "predicted", "not_ruled_out", "unfamiliar", "model", "warning"}
+RESERVED_NAMES = {"image", "image_id", "label", "predicted", "not_ruled_out", "unfamiliar", "warning", "error"}
 
 
 @dataclass(frozen=True)

@@ -1,0 +1,102 @@
+"""`dermai predict`: streams answers to stdout in one of four formats."""
+
+import csv
+import json
+import sys
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
+from pathlib import Path
+
+import numpy as np
+
+from dermai import NOTICE
+from dermai.console import notice, progress
+from dermai.data.archives import find_images, printable
+from dermai.data.diagnoses import ISIC_TEST_IDS, ISIC_TEST_IMAGES, NO_LESION, full_name, isic_number
+from dermai.data.tables import escape
+from dermai.errors import InputError
+from dermai.serving.predictor import GENERATED, UNFAMILIAR, Answer, Predictor
+from dermai.serving.references import load_predictor
+
+ISIC_2018 = ("mel", "nv", "bcc", "akiec", "bkl", "df", "vasc")
+
+Answers = Iterable[tuple[Path, Answer]]
+
+
+def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: Path | None) -> None:
+    files, predictor, failed = find_images(paths), load_predictor(ref), []
+    notice(f"{predictor.model.name} ({predictor.version}). {NOTICE}" + f" {GENERATED}" * predictor.model.generated)
+    if output == "isic":
+        _check_isic(predictor, files)
+    if explain:
+        explain.mkdir(parents=True, exist_ok=True)
+    names: Counter[str] = Counter()
+
+    def answers() -> Iterator[tuple[Path, Answer]]:
+        results = predictor.answer_files(files, bool(explain))
+        for path, result in progress("Predicting", results, total=len(files), unit="image", disable=sys.stdout.isatty()):
+            if isinstance(result, InputError):
+                failed.append(path)
+                notice(f"{printable(path)}: {result}")
+                continue
+            if explain and result.heat:
+                stem = printable(path.stem)[:60]
+                names[stem.casefold()] += 1
+                number = "" if names[stem.casefold()] == 1 else f"-{names[stem.casefold()]}"
+                (explain / f"{stem}.heatmap{number}.png").write_bytes(result.heat)
+            yield path, result
+
+    {"table": _table, "csv": _csv, "json": _json, "isic": _isic}[output](predictor, answers())
+    if failed:
+        raise InputError(f"{len(failed)} of {len(files)} files could not be read, and have no prediction.")
+
+
+def _table(predictor: Predictor, answers: Answers) -> None:
+    width = max(len(full_name(name)) for name in predictor.classes)
+    for path, answer in answers:
+        print(printable(path))
+        if answer.warning:
+            print(f"  WARNING: {answer.warning}")
+        for name, probability in sorted(answer.probabilities.items(), key=lambda item: -item[1]):
+            remark = "predicted" if name == answer.predicted else "not ruled out" if name in answer.not_ruled_out else ""
+            print(f"  {full_name(name):<{width}}  {probability:6.1%}  {remark}".rstrip())
+
+
+def _csv(predictor: Predictor, answers: Answers) -> None:
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    writer.writerow(map(escape, ["image", "predicted", *predictor.classes, "not_ruled_out", "unfamiliar", "warning"]))
+    for path, answer in answers:
+        cells = [printable(path), *answer.row().values()]
+        writer.writerow(round(cell, 6) if isinstance(cell, float) else escape(cell) for cell in cells)
+
+
+def _json(predictor: Predictor, answers: Answers) -> None:
+    model = {"model": predictor.model.name, "version": predictor.version}
+    print("[", end="")
+    for number, (path, answer) in enumerate(answers):
+        print("," * bool(number), json.dumps({"image": printable(path)} | answer.record() | model), sep="\n", end="")
+    print("\n]")
+
+
+def _check_isic(predictor: Predictor, files: Sequence[Path]) -> None:
+    if set(predictor.classes) != set(ISIC_2018):
+        raise InputError(f"The ISIC format is for the classes {', '.join(ISIC_2018)}. Use --format csv.")
+    name, count = Counter(path.stem for path in files).most_common(1)[0]
+    if count > 1:
+        raise InputError(f"The ISIC format has a row for each name, and {count} files are named {name}.")
+
+
+def _isic(predictor: Predictor, answers: Answers) -> None:
+    """The scorer takes the largest score as the label, so the scores carry the decision weights."""
+    writer, official = csv.writer(sys.stdout, lineterminator="\n"), set()
+    writer.writerow(["image", *map(str.upper, ISIC_2018)])
+    weights = dict(zip(predictor.classes, predictor.model.decision_weights, strict=True))
+    for path, answer in answers:
+        if answer.unfamiliar:
+            notice(f"{printable(path)}: {UNFAMILIAR}")
+        scores = np.array([answer.probabilities[name] * weights[name] for name in ISIC_2018])
+        writer.writerow([escape(printable(path.stem)), *(f"{score:.8f}" for score in scores / scores.sum())])
+        if isic_number(path.stem) in ISIC_TEST_IDS:
+            official.add(path.stem)
+    if len(official) == ISIC_TEST_IMAGES and NO_LESION not in official:  # the scorer wants its row, then ignores it
+        writer.writerow([NO_LESION, *["0.0"] * len(ISIC_2018)])

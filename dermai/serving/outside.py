@@ -1,0 +1,93 @@
+"""`dermai evaluate`: scores a model on labelled images from elsewhere."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from dermai import NOTICE
+from dermai.console import notice, progress
+from dermai.data.diagnoses import code
+from dermai.data.images import decode, map_images
+from dermai.data.seen import thumbnail, was_seen
+from dermai.data.source import open_dataset
+from dermai.data.split import find_groups
+from dermai.errors import InputError, raise_all
+from dermai.evaluation.bootstrap import estimate, lesion_weights
+from dermai.evaluation.metrics import measure, overall
+from dermai.files import value_digest
+from dermai.serving.predictor import GENERATED, Predictor
+from dermai.serving.references import load_predictor
+from dermai.tracking.runs import Experiment, log
+from dermai.tracking.store import has_store, open_store
+
+RESAMPLES = 1000
+
+
+def evaluate_outside(source: str, labels: Path | None, ref: str | None) -> dict[str, Any]:
+    predictor = load_predictor(ref)
+    model = predictor.model
+    notice(NOTICE + f" {GENERATED}" * model.generated)
+    with open_dataset(source, labels) as dataset:
+        table = dataset.table.assign(truth=_class_numbers(dataset.table["label"], model.classes))
+
+        def pixels(image_id: str) -> np.ndarray:
+            return decode(dataset.files[image_id].read())
+
+        thumbnails = map_images(lambda image_id: thumbnail(pixels(image_id)), table["image_id"])
+        with np.load(predictor.locate(model.data.seen)) as fingerprints:
+            seen = was_seen(fingerprints, table, np.stack(list(progress("Matching", thumbnails, total=len(table)))))
+        left_out, table = table["image_id"][seen].tolist(), table[~seen].reset_index(drop=True)
+        if left_out:
+            notice(f"Left out {len(left_out):,} images of lesions that the model was trained on: {', '.join(left_out)}")
+        if table.empty:
+            raise InputError("The model was trained on every one of these lesions, so nothing is left to score.")
+        answering = map_images(lambda image_id: predictor.answer(pixels(image_id)), table["image_id"])
+        answers = list(progress("Predicting", answering, total=len(table), unit="image"))
+
+    probabilities = np.array([list(answer.probabilities.values()) for answer in answers])
+    predicted = pd.Index(model.classes).get_indexer([answer.predicted for answer in answers])
+    values = measure(table["truth"].to_numpy(), probabilities, predicted, lesion_weights(find_groups(table), RESAMPLES))
+    series = {name: values[name] for name in overall(values)}
+    series |= {f"sensitivity_{name}": values["class_sensitivity"][:, index] for index, name in enumerate(model.classes)}
+    scores = {name: estimate(drawn) for name, drawn in series.items()}
+    defined = {name: score for name, score in scores.items() if np.isfinite(list(score.values())).all()}
+    result = {
+        "model": model.name,
+        "family": model.family,
+        "version": predictor.version,
+        "images": len(table),
+        "lesions": table["lesion_id"].nunique(),
+        **{name: defined[name]["value"] if name in defined else None for name in scores},
+        "intervals": {name: [score["low"], score["high"]] for name, score in defined.items()},
+        "unfamiliar": sum(answer.unfamiliar for answer in answers),
+        "left_out": left_out,
+    }
+    if has_store():
+        _log(predictor, source, value_digest(table[["pixel_hash", "label", "lesion_id"]].to_numpy().tolist()), result)
+    return result
+
+
+def describe(result: dict[str, Any]) -> str:
+    title = "{model} ({version}) on {images:,} images of {lesions:,} lesions; {unfamiliar} unlike its training images"
+    width = max(map(len, result["intervals"]))
+    rows = [f"{name:<{width}}  {result[name]:.3f}  ({low:.3f} to {high:.3f})" for name, (low, high) in result["intervals"].items()]
+    return "\n".join([title.format(**result), *rows, "Intervals: 95%, by bootstrap over lesions."])
+
+
+def _class_numbers(labels: pd.Series, classes: list[str]) -> pd.Series:
+    numbers = {code(name): index for index, name in enumerate(classes)}
+    unknown = [f"{name!r} ({count} images)" for name, count in labels.value_counts().items() if code(name) not in numbers]
+    raise_all(f"The model knows only {', '.join(classes)}. Rename or remove these classes:", unknown)
+    return labels.map(lambda name: numbers[code(name)])
+
+
+def _log(predictor: Predictor, source: str, data_digest: str, result: dict[str, Any]) -> None:
+    client = open_store()
+    experiment, key = Experiment(client, "dermai-evaluations"), value_digest(predictor.model.digest, data_digest)
+    if key not in experiment.runs:
+        with experiment.new_run(key, f"{predictor.model.name} on {Path(source).name}", {"data": predictor.model.data.source}) as run_id:
+            params = {name: result[name] for name in ("model", "version", "images", "lesions")} | {"source": source}
+            log(client, run_id, {f"outside_{name}": result[name] for name in result["intervals"]}, params)
+            client.log_dict(run_id, result, "result.json")

@@ -1,0 +1,30 @@
+"""What `mlflow.pyfunc.load_model` and `mlflow models serve` load."""
+
+from pathlib import Path
+
+import pandas as pd
+from mlflow.exceptions import MlflowException
+
+from dermai.data.images import decode, map_images
+from dermai.errors import InputError
+from dermai.models.saved import MODEL_FILE, read_model
+from dermai.serving.predictor import Predictor
+from dermai.tracking.registry import with_members
+
+
+class ImageModel:
+    def __init__(self, predictor: Predictor) -> None:
+        self.predictor = predictor
+
+    def predict(self, images: pd.DataFrame) -> pd.DataFrame:
+        """`images` has the bytes of image files in its column `image`."""
+        try:
+            return pd.DataFrame(map_images(lambda content: self.predictor.answer(decode(content)).row(), images["image"]))
+        except InputError as error:
+            raise MlflowException.invalid_parameter_value(str(error)) from error
+
+
+def _load_pyfunc(data_path: str) -> ImageModel:
+    folder = Path(data_path).resolve()
+    model = read_model(folder / MODEL_FILE)
+    return ImageModel(Predictor(model, with_members(folder, None), model.digest[:8]))

@@ -1,0 +1,115 @@
+"""Finds a registered model's files."""
+
+import re
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+from urllib.parse import urlsplit
+from urllib.request import url2pathname
+
+from mlflow import MlflowClient
+from mlflow.artifacts import download_artifacts
+from mlflow.entities.model_registry import ModelVersion
+from mlflow.exceptions import MlflowException
+
+from dermai.errors import InputError
+from dermai.files import read_json
+from dermai.models.saved import MODEL_FILE, SavedModel, read_model
+from dermai.workspace import user_cache
+
+CHAMPION_MODEL, CHAMPION = "dermai", "champion"
+CURRENT = "current"
+"""The alias of the version that the workspace's last `dvc repro` gave."""
+BUNDLE = "data/model"
+MEMBERS_FILE = "members.json"
+VALIDATION_FILE = "validation.csv"
+
+
+@dataclass(frozen=True)
+class Registered:
+    client: MlflowClient
+    version: ModelVersion
+
+    @property
+    def uri(self) -> str:
+        return f"models:/{self.version.name}/{self.version.version}"
+
+    @property
+    def model_id(self) -> str:
+        source = str(self.version.source)
+        if match := re.fullmatch(r"models:/(m-\w+)", source):
+            return match[1]
+        if not source.startswith("models:/"):
+            raise InputError(f"{self.uri} was not logged by DermAI.")
+        return find(self.client, source).model_id  # a copy made in the MLflow UI
+
+    def folder(self) -> Path:
+        return logged_folder(self.client, self.model_id)
+
+    def model(self) -> SavedModel:
+        return read_model(self.folder() / MODEL_FILE)
+
+
+def registered_name(model: str) -> str:
+    return f"dermai-{model}"
+
+
+def aliased(client: MlflowClient, name: str, alias: str) -> Registered | None:
+    try:
+        return Registered(client, client.get_model_version_by_alias(name, alias))
+    except MlflowException as error:
+        if error.error_code in ("RESOURCE_DOES_NOT_EXIST", "INVALID_PARAMETER_VALUE"):
+            return None
+        raise
+
+
+def current_models(client: MlflowClient) -> dict[str, Registered]:
+    models = client.search_registered_models(f"name LIKE '{registered_name('%')}'", max_results=1000)
+    found = {model.name: aliased(client, model.name, CURRENT) for model in models}
+    return {name.removeprefix(registered_name("")): item for name, item in found.items() if item}
+
+
+def find(client: MlflowClient, ref: str | None) -> Registered:
+    """`ref` is a model's name, a `models:/` URI, or None for the champion."""
+    champion = f"models:/{CHAMPION_MODEL}@{CHAMPION}"
+    uri = ref or champion
+    if not uri.startswith("models:/"):
+        uri = f"models:/{registered_name(uri.removeprefix(registered_name('')))}@{CURRENT}"
+    found = None
+    if match := re.fullmatch(r"models:/([^/@]+)@([\w-]+)", uri):
+        found = aliased(client, match[1], match[2])
+    elif match := re.fullmatch(r"models:/([\w.-]+)/(\d+|latest)", uri):
+        versions = client.search_model_versions(f"name = '{match[1]}'", order_by=["version_number DESC"])
+        found = next((Registered(client, item) for item in versions if match[2] in ("latest", str(item.version))), None)
+    if found:
+        return found
+    names = ", ".join(current_models(client))
+    if not names:
+        raise InputError("No model is registered yet. Run `dvc repro` first.")
+    if uri == champion:
+        raise InputError("There is no champion yet. Run `dermai promote`, or name a model with --model.")
+    raise InputError(f"There is no model or exported folder {ref!r}. The models are {names}.")
+
+
+def logged_folder(client: MlflowClient, model_id: str) -> Path:
+    """A server's files are fetched once: a logged model never changes."""
+    location = f"{client.get_logged_model(model_id).artifact_location}/{BUNDLE}"
+    if urlsplit(location).scheme in ("", "file"):
+        return Path(url2pathname(urlsplit(location).path))
+    folder = user_cache("models") / model_id
+    if not folder.exists():
+        with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
+            fetched = download_artifacts(location, dst_path=temporary, tracking_uri=client.tracking_uri)
+            if not folder.exists():
+                Path(fetched).rename(folder)
+    return folder
+
+
+def with_members(folder: Path, client: MlflowClient | None) -> list[Path]:
+    """An ensemble holds no weights, only the ids of its members' logged models."""
+    members = read_json(folder / MEMBERS_FILE).values()
+    # In a local store they lie side by side, which also holds when MLflow was given a bare path.
+    beside = [folder.parents[3] / model_id / "artifacts" / BUNDLE for model_id in members if len(folder.parents) > 3]
+    if len(beside) == len(members) and all(path.is_dir() for path in beside):
+        return [folder, *beside]
+    return [folder, *(logged_folder(client or MlflowClient(), model_id) for model_id in members)]

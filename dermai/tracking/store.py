@@ -1,0 +1,96 @@
+"""Opens the MLflow store: the workspace's mlruns/, or the server in MLFLOW_TRACKING_URI."""
+
+import os
+import sqlite3
+import subprocess
+import sys
+from contextlib import AbstractContextManager, closing, nullcontext
+from pathlib import Path
+from typing import Any
+
+from filelock import FileLock
+from mlflow import MlflowClient
+from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+
+from dermai.console import notice
+from dermai.files import replacing
+from dermai.workspace import find_root, require_root
+
+EXPERIMENT = "dermai"
+# MLflow keeps absolute paths in these columns.
+_PATH_COLUMNS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+# Read once: MLflow sets this variable itself when a program names its store.
+SERVER = os.environ.get("MLFLOW_TRACKING_URI")
+
+
+def has_store() -> bool:
+    return bool(SERVER or find_root())
+
+
+def locked() -> AbstractContextManager[Any]:
+    """One writer at a time among the processes of a workspace."""
+    root = find_root()
+    return FileLock(root / "mlruns/.lock", is_singleton=True) if root else nullcontext()
+
+
+def open_store() -> MlflowClient:
+    uri = SERVER or _local_uri(require_root().resolve() / "mlruns")
+    return MlflowClient(uri, uri)
+
+
+def experiment_id(client: MlflowClient, name: str) -> str:
+    with locked():
+        experiment = client.get_experiment_by_name(name)
+        if experiment is None:
+            location = None if SERVER else (require_root().resolve() / "mlruns" / name).as_uri()
+            return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
+        if experiment.lifecycle_stage == "deleted":  # its name stays taken
+            client.restore_experiment(experiment.experiment_id)
+        return str(experiment.experiment_id)
+
+
+def _local_uri(folder: Path) -> str:
+    database = folder / "mlflow.db"
+    if not database.exists():
+        with locked():
+            if not database.exists():
+                with replacing(database) as temporary:  # a half-made schema cannot be mended
+                    SqlAlchemyStore(f"sqlite:///{temporary}", folder.as_uri()).engine.dispose()
+    _follow_move(database)
+    return f"sqlite:///{database}"
+
+
+def _follow_move(database: Path) -> None:
+    """After the workspace has moved, point the store at the artifacts that moved with it."""
+    new = database.parent.as_uri()
+    with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
+        (default,) = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
+        old = default.removesuffix("/0")
+        if old != new:
+            for table, column in _PATH_COLUMNS.items():
+                connection.execute(
+                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                    f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+                    {"old": old, "new": new},
+                )
+
+
+def serve_ui(port: int) -> None:
+    client = open_store()
+    if client.tracking_uri.startswith(("http:", "https:")):
+        notice("MLFLOW_TRACKING_URI names a server. Open that address in a browser.")
+        return
+    notice(f"Starting the MLflow UI at http://127.0.0.1:{port}/#/experiments/{experiment_id(client, EXPERIMENT)}/runs")
+    options = ["--backend-store-uri", client.tracking_uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
+    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options]
+    os.chdir(find_root() or Path.cwd())
+    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
+
+
+def git_value(*arguments: str) -> str:
+    return subprocess.run(["git", *arguments], capture_output=True, text=True, check=False).stdout.strip()
