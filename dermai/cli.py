@@ -23,7 +23,9 @@ app = typer.Typer(
 SOURCES = "generated, ham10000, isic2018-test, a folder or a zip."
 Source = Annotated[str, typer.Argument(help=SOURCES)]
 Labels = Annotated[Path | None, typer.Option(help="The label table, if it is not in the source.")]
-Model = Annotated[str | None, typer.Option(help="A model's name, a models:/ URI or an exported folder. Default: the champion.")]
+Model = Annotated[
+    str | None, typer.Option(help="A model's name, a models:/ URI or an exported folder. Default: the champion.")
+]
 AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 Reason = Annotated[str | None, typer.Option(help="Why, for the record.")]
 
@@ -92,7 +94,9 @@ def study(name: Study) -> None:
 
 @app.command()
 def promote(
-    model: Annotated[str | None, typer.Argument(help="A name or a models:/ URI. Default: the best on validation.")] = None,
+    model: Annotated[
+        str | None, typer.Argument(help="A name or a models:/ URI. Default: the best on validation.")
+    ] = None,
     reason: Reason = None,
     new_data: Annotated[
         bool, typer.Option("--new-data", help="Replace a champion from other data or another split, without comparing.")

@@ -28,7 +28,9 @@ def run_tool(*command: str, folder: Path) -> int:
     path = os.pathsep.join([str(Path(sys.executable).parent), os.environ.get("PATH", "")])
     if not shutil.which(command[0], path=path):
         raise InputError(f"{command[0]} is not installed.")
-    return subprocess.run(command, cwd=folder, env=os.environ | {"PATH": path}, stdout=sys.stderr, check=False).returncode
+    return subprocess.run(
+        command, cwd=folder, env=os.environ | {"PATH": path}, stdout=sys.stderr, check=False
+    ).returncode
 
 
 def preset_params(preset: str) -> Any:

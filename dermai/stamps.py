@@ -63,7 +63,11 @@ def study_stamp(config: Config, study: str) -> str:
     """Covers the data and settings behind a study, so that its results are shown only while they hold."""
     names = config.studies.leakage.backbones if study == "leakage" else list(config.backbones)
     backbones = {name: row.model_dump() for name, row in config.backbones.items() if name in names}
-    sections = [getattr(config.studies, study), config.augment, *([config.decision] if study == "training_size" else [])]
+    sections = [
+        getattr(config.studies, study),
+        config.augment,
+        *([config.decision] if study == "training_size" else []),
+    ]
     files = [RAW / "manifest.csv", SPLIT, *(STAMPS / "weights" / name for name in backbones)]
     return value_digest(backbones, [section.model_dump() for section in sections], list(map(file_digest, files)))
 

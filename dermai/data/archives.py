@@ -41,7 +41,9 @@ def walk(folder: Path) -> Iterator[Path]:
 
     for parent, folders, names in os.walk(folder, onerror=refuse, followlinks=True):
         above = {path.resolve() for path in (Path(parent), *Path(parent).absolute().parents)}
-        folders[:] = sorted(name for name in folders if not is_hidden(name) and Path(parent, name).resolve() not in above)
+        folders[:] = sorted(
+            name for name in folders if not is_hidden(name) and Path(parent, name).resolve() not in above
+        )
         yield from (Path(parent, name) for name in sorted(names) if not is_hidden(name))
 
 

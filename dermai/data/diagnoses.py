@@ -43,7 +43,7 @@ def fold(text: str) -> str:
 
 def code(label: str) -> str:
     """A known diagnosis's code. Any other label is just folded."""
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(r"\((%s)\)" % "|".join(FULL_NAMES), "", fold(label))))
+    words = " ".join(re.findall(r"[^\W_]+", re.sub(rf"\(({'|'.join(FULL_NAMES)})\)", "", fold(label))))
     known = (name for name, pattern in _PATTERNS.items() if re.fullmatch(pattern, words))
     return next(known, fold(label))
 

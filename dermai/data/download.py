@@ -15,6 +15,7 @@ from dermai.workspace import user_cache
 
 DATAVERSE = "https://dataverse.harvard.edu"
 ATTEMPTS = 5
+PAUSE_SECONDS = 0.5
 CREDIT = (
     "HAM10000 is (c) ViDIR Group, Department of Dermatology, Medical University of Vienna, under CC BY-NC 4.0: "
     "no commercial use. Cite Tschandl, Rosendahl and Kittler, Scientific Data 5, 180161 (2018)."
@@ -77,7 +78,7 @@ def _fetch(file: RemoteFile, folder: Path) -> None:
                 f"Could not download {url}: {reason}. Run again to go on from here, "
                 "or fetch the files yourself and give their folder as the source."
             )
-        time.sleep(0.25 * 2**failures)
+        time.sleep(PAUSE_SECONDS * 2**failures)
 
 
 def _append(url: str, partial: Path, file: RemoteFile) -> None:

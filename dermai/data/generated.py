@@ -58,9 +58,9 @@ def _noise(random: np.random.Generator, cells: int) -> np.ndarray:
 
 
 def _draw(look: Look, random: np.random.Generator) -> np.ndarray:
-    radius, ragged, mottled, grain = np.array(
-        [look.radius, look.ragged, look.mottled, look.grain]
-    ) * random.lognormal(0, [0.17, 0.35, 0.35, 0.3])
+    radius, ragged, mottled, grain = np.array([look.radius, look.ragged, look.mottled, look.grain]) * random.lognormal(
+        0, [0.17, 0.35, 0.35, 0.3]
+    )
     distance = np.hypot(*(np.indices((CANVAS, CANVAS), np.float32) - CANVAS / 2))[..., None] / radius
     inside = np.clip((1 - distance + ragged * _noise(random, 16)) * 6 + 0.5, 0, 1)
     skin = np.array([222, 178, 160]) + random.normal(0, 9) + random.normal(0, 4, 3) + 4 * _noise(random, 40)

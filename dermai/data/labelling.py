@@ -1,10 +1,10 @@
 """Pairs the files of a source with their labels, from a table or from the names of their folders."""
 
-import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from dermai.console import notice
@@ -105,9 +105,13 @@ def _by_table(table: Table, entries: Sequence[Entry]) -> list[Labelled]:
     return _with_ids(labelled)
 
 
+def _shared_length(paths: Sequence[Sequence[str]]) -> int:
+    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
+
+
 def _closeness(typed: PurePosixPath, path: PurePosixPath) -> tuple[int, bool, bool]:
     folders = [[fold(part) for part in reversed(item.parent.parts)] for item in (typed, path)]
-    return len(os.path.commonprefix(folders)), typed.name == path.name, typed.stem == path.stem
+    return _shared_length(folders), typed.name == path.name, typed.stem == path.stem
 
 
 def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
@@ -115,13 +119,14 @@ def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
     if not images:
         raise InputError("Found no images. Give a folder or a zip of JPEG, PNG, TIFF, BMP or WebP files.")
     folders = [[part for part in entry.path.parent.parts if fold(part) not in PARTS] for entry in images]
-    depth = len(os.path.commonprefix([parts for parts in folders if parts]))
+    depth = _shared_length([parts for parts in folders if parts])
     depth = min(depth, max(map(len, folders)) - 1)
     labelled = []
     for entry, parts in zip(images, folders, strict=True):
         row = {"image_id": entry.path.name, "where": str(entry.path)}
         row |= {"label": parts[depth].strip()} if 0 <= depth < len(parts) else {}
-        row |= {"part": part for part in entry.path.parent.parts if fold(part) in PARTS}
+        if splits := [part for part in entry.path.parent.parts if fold(part) in PARTS]:
+            row["part"] = splits[-1]
         labelled.append(Labelled(row, [entry]))
     names = {item.row.get("label", "images") for item in labelled}
     if all(re.search(r"^(images?|imgs?|photos)$|_images|_input$", name, re.IGNORECASE) for name in names):

@@ -18,7 +18,7 @@ HEADER_ROWS = 50
 
 # Our name for a column, and the headers that mean it, best first, without case, spaces or punctuation.
 HEADERS = {
-    "image_id": "imageid isicid image imagename imagefile imagefilename imagepath imgid img filename filepath "
+    "image_id": "imagefilename imagefile filename imagepath filepath imageid isicid image imagename imgid img "
     "file path photo id name",
     "label": "dx label diagnosis diagnostic class classname category target",
     "lesion_id": "lesionid lesion",
@@ -51,20 +51,38 @@ class Table:
 def read_labels(entry: Entry) -> Table:
     name = str(entry.path)
     try:
-        for sheet in _readings(entry):
-            numbered = enumerate(([_text(cell) for cell in cells] for cells in sheet), 1)
-            for _, header in islice(numbered, HEADER_ROWS):
-                if sum(map(bool, header)) > 1 and set(map(_key, header)) & set(HEADERS["image_id"].split()):
-                    return _table(name, header, [(line, cells) for line, cells in numbered if any(cells)])
+        sheets = [[[_text(cell) for cell in cells] for cells in sheet] for sheet in _readings(entry)]
     except UnicodeDecodeError as error:
         raise NoHeader(f'{name} is not UTF-8 text. Save it as "CSV UTF-8" or as .xlsx.') from error
     except (csv.Error, CalamineError) as error:
         raise NoHeader(f"{name} is not a readable table ({error}).") from error
-    raise NoHeader(f"{name} has no header row with a column of images. Name its columns image_id and label.")
+    tables = []
+    for rows in sheets:
+        if _best_header(rows):
+            at = max(range(len(rows[:HEADER_ROWS])), key=lambda index: _header_score(rows[index]))
+            lines = [(line, cells) for line, cells in enumerate(rows[at + 1 :], at + 2) if any(cells)]
+            tables.append(_table(name, rows[at], lines))
+    if not tables:
+        raise NoHeader(f"{name} has no header row with a column of images. Name its columns image_id and label.")
+    if sum("label" in table.columns for table in tables) > 1:
+        raise InputError(f"{name} has labels on several sheets. Put them all on one.")
+    return max(tables, key=lambda table: "label" in table.columns)
+
+
+def _header_score(cells: Sequence[str]) -> int:
+    """How many cells are known headers, if one is of images. Titles and notes above the header score less."""
+    keys = set(map(_key, cells))
+    if sum(map(bool, cells)) < 2 or keys.isdisjoint(HEADERS["image_id"].split()):
+        return 0
+    return len(keys & {*" ".join(HEADERS.values()).split(), *FULL_NAMES, *_ISIC_LEVELS})
+
+
+def _best_header(rows: Iterable[Sequence[str]]) -> int:
+    return max(map(_header_score, islice(rows, HEADER_ROWS)), default=0)
 
 
 def _readings(entry: Entry) -> Iterator[Iterable[Sequence[Any]]]:
-    """Each sheet of a workbook, or the text under each separator. The one with a header is right."""
+    """Each sheet of a workbook, or the text under the separator that gives it a header."""
     try:
         content = entry.read()
     except InputError as error:
@@ -75,8 +93,11 @@ def _readings(entry: Entry) -> Iterator[Iterable[Sequence[Any]]]:
             yield workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
     else:
         text = content.decode("utf-8-sig")
-        for separator in ",;\t|":
-            yield csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+        def split(separator: str) -> Iterator[list[str]]:
+            return csv.reader(io.StringIO(text, newline=""), delimiter=separator, skipinitialspace=True)
+
+        yield split(max(",;\t|", key=lambda separator: _best_header(split(separator))))
 
 
 def _text(cell: Any) -> str:
@@ -110,7 +131,11 @@ def _table(name: str, header: list[str], lines: list[tuple[int, list[str]]]) -> 
         others = {header[index]: values[index] for index, key in enumerate(keys) if key and index not in used}
         columns |= _one_hot(name, others, [line for line, _ in lines])
     rows = [
-        {ours: cells[index] for ours, cells in columns.items() if ours == "image_id" or fold(cells[index]) not in _NO_VALUE}
+        {
+            ours: cells[index]
+            for ours, cells in columns.items()
+            if ours == "image_id" or fold(cells[index]) not in _NO_VALUE
+        }
         | {"where": f"{name} line {line}"}
         for index, (line, _) in enumerate(lines)
     ]

@@ -30,7 +30,9 @@ def fingerprints(table: pd.DataFrame, thumbnails: np.ndarray) -> dict[str, np.nd
 
 def was_seen(seen: Mapping[str, np.ndarray], table: pd.DataFrame, thumbnails: np.ndarray) -> np.ndarray:
     """Which rows show a training image, or another photo of its lesion."""
-    found = np.any([np.isin(_hashed(table[column]).astype("S16"), seen["ids"]) for column in ("image_id", "lesion_id")], 0)
+    found = np.any(
+        [np.isin(_hashed(table[column]).astype("S16"), seen["ids"]) for column in ("image_id", "lesion_id")], 0
+    )
     known, given = (values.reshape(len(values), -1).astype(float) for values in (seen["thumbnails"], thumbnails))
     lengths = (known**2).sum(1)
     for start in range(0, len(given), 256):

@@ -90,7 +90,9 @@ def _checked(labelled: list[Labelled]) -> Dataset:
     rows = [item.row for item in good]
     names = class_names([row["label"] for row in rows], is_ham10000(row["image_id"] for row in rows))
     problems = [fault for fault in faults if fault]
-    problems += [f"the class name {name!r} is also a column of ours; rename it" for name in RESERVED_NAMES & {*names.values()}]
+    problems += [
+        f"the class name {name!r} is also a column of ours; rename it" for name in RESERVED_NAMES & {*names.values()}
+    ]
     by_picture, by_id = defaultdict(list), defaultdict(list)
     for row in rows:
         row["label"] = names[row["label"]]
@@ -103,7 +105,9 @@ def _checked(labelled: list[Labelled]) -> Dataset:
                 places = ", ".join(f"{row.get(column, '')!r} ({row['where']})" for row in same)
                 problems.append(f"{same[0]['image_id']}: one image with two {column}s: {places}")
     if any("part" in row for row in rows):
-        problems += [f"{row['where']}: {row['image_id']} has no split, as others do" for row in rows if "part" not in row]
+        problems += [
+            f"{row['where']}: {row['image_id']} has no split, as others do" for row in rows if "part" not in row
+        ]
     raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
     return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good})
 

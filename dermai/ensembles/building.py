@@ -36,7 +36,10 @@ class Builder:
         return pd.Index(self.classes).get_indexer(self.split["label"])
 
     def finish(
-        self, rows: np.ndarray, logits_fitted_on: Callable[[np.ndarray], np.ndarray], test_logits: Callable[[], np.ndarray]
+        self,
+        rows: np.ndarray,
+        logits_fitted_on: Callable[[np.ndarray], np.ndarray],
+        test_logits: Callable[[], np.ndarray],
     ) -> tuple[dict[str, Any], Predictions, Predictions]:
         """The fitted fields of a saved model, and its validation and test predictions.
 

@@ -34,7 +34,9 @@ def fit_calibration(logits: np.ndarray, labels: np.ndarray) -> Calibration:
     return Calibration(temperature=1 / fitted[0], bias=fitted[1:].tolist())
 
 
-def fit_decision(probabilities: np.ndarray, labels: np.ndarray, settings: Decision, critical: Sequence[int]) -> list[float]:
+def fit_decision(
+    probabilities: np.ndarray, labels: np.ndarray, settings: Decision, critical: Sequence[int]
+) -> list[float]:
     """Favour rare classes, then raise each critical class just enough to reach its sensitivity."""
     weights = class_shares(labels, probabilities.shape[1]) ** -settings.prior_power
     for index in critical:

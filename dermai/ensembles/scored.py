@@ -1,8 +1,8 @@
 """A finished model with its held-out predictions: all that ensembles, statistics and reports read."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
 from functools import reduce
-from collections.abc import Iterable
 from pathlib import Path
 from typing import Self
 

@@ -95,10 +95,14 @@ class Table:
         header, *body = (" & ".join(map(escape, cells)) + r" \\" for cells in (self.columns, *self.rows))
         alignment = "".join("l" if cell.value is None else "r" for cell in self.rows[0])
         lines = [r"\begin{table}", rf"\caption{{{escape(self.caption)}}}", rf"\begin{{tabular}}{{{alignment}}}"]
-        return "\n".join([*lines, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""])
+        return "\n".join(
+            [*lines, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
+        )
 
 
-def spread(tidy: pd.DataFrame, keys: Mapping[str, str], metrics: Mapping[str, str] | Sequence[str]) -> list[dict[str, Any]]:
+def spread(
+    tidy: pd.DataFrame, keys: Mapping[str, str], metrics: Mapping[str, str] | Sequence[str]
+) -> list[dict[str, Any]]:
     """From a row for each metric, with its interval, to a record for each group of `keys`."""
     titles = metrics if isinstance(metrics, Mapping) else {name: TITLES[name] for name in metrics}
     records: dict[tuple[Any, ...], dict[str, Cell]] = {}
@@ -106,6 +110,7 @@ def spread(tidy: pd.DataFrame, keys: Mapping[str, str], metrics: Mapping[str, st
         cells = records.setdefault(tuple(row[key] for key in keys), {})
         cells[row["metric"]] = number(row["value"], row["low"], row["high"])
     return [
-        dict(zip(keys.values(), names, strict=True)) | {title: cells[name] for name, title in titles.items() if name in cells}
+        dict(zip(keys.values(), names, strict=True))
+        | {title: cells[name] for name, title in titles.items() if name in cells}
         for names, cells in records.items()
     ]

@@ -73,7 +73,9 @@ def render(figure: Figure, kind: str) -> bytes:
     return stream.getvalue()
 
 
-def _axes(title: str, x: str, y: str, left: float = 0.13, bottom: float = 0.12, height: float = 4.4) -> tuple[Figure, Any]:
+def _axes(
+    title: str, x: str, y: str, left: float = 0.13, bottom: float = 0.12, height: float = 4.4
+) -> tuple[Figure, Any]:
     figure = Figure((5.2, height))
     figure.subplots_adjust(left, bottom, 0.97, 1 - 0.5 / height)  # automatic layout would draw every figure twice
     axes = figure.add_subplot(xlabel=x, ylabel=y)
@@ -89,7 +91,9 @@ def roc_figure(title: str, curves: Mapping[str, tuple[np.ndarray, float]]) -> Fi
     figure, axes = _axes(title, "1 - specificity", "Sensitivity")
     axes.plot([0, 1], [0, 1], ":", color="0.7")
     lines = [axes.plot(np.r_[0, RATES], np.r_[0, rates], linewidth=1.5)[0] for rates, _ in curves.values()]
-    axes.legend(lines, [f"{_short(name, 26)}  {area:.3f}" for name, (_, area) in curves.items()], title="AUC", loc="lower right")
+    axes.legend(
+        lines, [f"{_short(name, 26)}  {area:.3f}" for name, (_, area) in curves.items()], title="AUC", loc="lower right"
+    )
     return figure
 
 
@@ -111,7 +115,9 @@ def confusion_figure(title: str, answers: Answers) -> Figure:
 
 
 def calibration_figure(title: str, models: Mapping[str, Answers]) -> Figure:
-    figure, axes = _axes(title, "Probability of the likeliest class (bins of 10 images or more)", "How often it is right")
+    figure, axes = _axes(
+        title, "Probability of the likeliest class (bins of 10 images or more)", "How often it is right"
+    )
     axes.plot([0, 1], [0, 1], ":", color="0.7")
     for name, answers in models.items():
         counts, confidence, hits = calibration_bins(answers.labels, answers.probabilities, np.ones(len(answers.labels)))

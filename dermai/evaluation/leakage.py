@@ -59,7 +59,11 @@ def score_protocols(
         for protocol in PROTOCOLS:
             for key in SUMMARISED:
                 claimed, achieved = (np.array(resampled[protocol, prefix + key]) for prefix in ("", "unseen_"))
-                for metric, seeds in ((key, claimed), (f"unseen_{key}", achieved), (f"inflation_{key}", claimed - achieved)):
+                for metric, seeds in (
+                    (key, claimed),
+                    (f"unseen_{key}", achieved),
+                    (f"inflation_{key}", claimed - achieved),
+                ):
                     names = {"protocol": protocol, "model": model, "metric": metric}
                     summary.append(names | estimate(seeds.mean(0)) | {"seed_sd": seeds[:, 0].std()})
     return pd.DataFrame(rows), summary

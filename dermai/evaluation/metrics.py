@@ -17,7 +17,7 @@ Values = dict[str, np.ndarray]
 
 
 def _ratio(top: np.ndarray, bottom: np.ndarray, otherwise: float = np.nan) -> np.ndarray:
-    return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, otherwise), where=bottom != 0)
+    return np.divide(top, bottom, out=np.full(np.broadcast(top, bottom).shape, float(otherwise)), where=bottom != 0)
 
 
 def _macro(values: np.ndarray) -> np.ndarray:
@@ -72,7 +72,10 @@ def calibration_bins(labels: np.ndarray, probabilities: np.ndarray, weights: np.
     """By the confidence of the likeliest class: each bin's images, summed confidence and hits."""
     confidence = probabilities.max(1)
     bins = np.eye(CALIBRATION_BINS)[np.minimum((confidence * CALIBRATION_BINS).astype(int), CALIBRATION_BINS - 1)]
-    return [weights @ (bins * values[:, None]) for values in (np.ones(len(labels)), confidence, probabilities.argmax(1) == labels)]
+    return [
+        weights @ (bins * values[:, None])
+        for values in (np.ones(len(labels)), confidence, probabilities.argmax(1) == labels)
+    ]
 
 
 def measure(

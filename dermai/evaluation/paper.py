@@ -30,7 +30,12 @@ ENSEMBLES = {
     "attention aetl inception_v3 mobilenet resnet101": (0.9958, 0.9981, 0.9958, 0.9958, 0.9958, 0.9948),
     "attention aetl inception_v3 mobilenet nasnet_mobile": (0.9949, 0.9977, 0.9949, 0.9949, 0.9949, 0.9936),
     "attention aetl densenet201 efficientnet_b3 efficientnet_b7 inception_v3 mobilenet resnet101": (
-        0.9973, 0.9989, 0.9973, 0.9973, 0.9973, 0.9967
+        0.9973,
+        0.9989,
+        0.9973,
+        0.9973,
+        0.9973,
+        0.9967,
     ),
 }
 LOWEST_FAMILY_ACCURACY, BEST_ACCURACY = 0.9530, 0.9973

@@ -52,8 +52,10 @@ class Report:
             for name, row in self.board.iterrows()
         ]
         yield "leaderboard", f"All models, ranked on validation and scored {on}.", ranked
-        yield "families", f"Family means and their differences {on} (the paper's tables 3, 5 and 7).", spread(
-            data["families"], {"family": "Family"}, EXPERIMENT_METRICS
+        yield (
+            "families",
+            f"Family means and their differences {on} (the paper's tables 3, 5 and 7).",
+            spread(data["families"], {"family": "Family"}, EXPERIMENT_METRICS),
         )
         for kind, caption in {
             "hypothesis": f"The paper's hypotheses: the difference in mean balanced accuracy {on}.",
@@ -65,35 +67,61 @@ class Report:
         classes = data["per_class"].assign(name=data["per_class"]["class"].map(full_name))
         columns, of_best = {"name": "Class", "images": "Images"}, classes[classes["model"] == best]
         yield "classes", f"{best} by class, {on}.", spread(of_best, columns, PER_CLASS)
-        yield "sets", f"{best}: how often the true class is not ruled out, {on}.", spread(of_best, columns, ("coverage", "set_size"))
+        yield (
+            "sets",
+            f"{best}: how often the true class is not ruled out, {on}.",
+            spread(of_best, columns, ("coverage", "set_size")),
+        )
         yield "all_classes", f"Every model by class, {on}.", spread(classes, {"model": "Model"} | columns, PER_CLASS)
-        yield "lesions", f"Scores per lesion {on}, from the mean of each lesion's photos.", spread(
-            data["per_lesion"], {"model": "Model"}, ("balanced_accuracy", "accuracy", "auc", "macro_f1")
+        yield (
+            "lesions",
+            f"Scores per lesion {on}, from the mean of each lesion's photos.",
+            spread(data["per_lesion"], {"model": "Model"}, ("balanced_accuracy", "accuracy", "auc", "macro_f1")),
         )
         screening = [row for row in self.scores(("specificity_at_95_sensitivity",)).values() if len(row) > 1]
         yield "screening", f"Malignant ({', '.join(self.summary['malignant'])}) against the rest, {on}.", screening
         keys = {"by": "By", "group": "Group", "images": "Images", "lesions": "Lesions", "classes": "Classes"}
-        yield "subgroups", f"{best} by subgroup, {on}.", spread(data["subgroups"], keys, ("accuracy", "balanced_accuracy", "auc"))
-        yield "reliability", f"The reliability index {on}, in percent (equations 19 to 21).", [
-            {"Family": row["family"], "Models": row["models"], "Reliability": number(row["value"], row["low"], row["high"], ".1f")}
-            | {"Images that all get right": row["never_wrong"], "Images that all get wrong": row["always_wrong"]}
-            for row in data["reliability"].to_dict("records")
-        ]
+        yield (
+            "subgroups",
+            f"{best} by subgroup, {on}.",
+            spread(data["subgroups"], keys, ("accuracy", "balanced_accuracy", "auc")),
+        )
+        yield (
+            "reliability",
+            f"The reliability index {on}, in percent (equations 19 to 21).",
+            [
+                {
+                    "Family": row["family"],
+                    "Models": row["models"],
+                    "Reliability": number(row["value"], row["low"], row["high"], ".1f"),
+                }
+                | {"Images that all get right": row["never_wrong"], "Images that all get wrong": row["always_wrong"]}
+                for row in data["reliability"].to_dict("records")
+            ],
+        )
         ours = self.scores(HEADLINE)
-        yield "paper", f"The paper's claims beside our figures {on}.", [
-            {"Model": row["model"]}
-            | {
-                f"{TITLES[key]}, {who}": value
-                for key in ("accuracy", "auc", "macro_f1", "kappa")
-                for who, value in (("claimed", row[key]), ("ours", ours[row["model"]][TITLES[key]]))
-            }
-            for row in data["paper"].to_dict("records")
-        ]
-        yield "duplicates", "Photos that look like one lesion but have different lesion ids.", [
-            {"Image": row["image_a"], "Other image": row["image_b"], "Matching keypoints": row["matches"]}
-            | {"Similarity": row["similarity"], "Kept together": "yes" if row["confident"] == "True" else "no"}
-            for row in data["duplicates"].to_dict("records")
-        ]
+        yield (
+            "paper",
+            f"The paper's claims beside our figures {on}.",
+            [
+                {"Model": row["model"]}
+                | {
+                    f"{TITLES[key]}, {who}": value
+                    for key in ("accuracy", "auc", "macro_f1", "kappa")
+                    for who, value in (("claimed", row[key]), ("ours", ours[row["model"]][TITLES[key]]))
+                }
+                for row in data["paper"].to_dict("records")
+            ],
+        )
+        yield (
+            "duplicates",
+            "Photos that look like one lesion but have different lesion ids.",
+            [
+                {"Image": row["image_a"], "Other image": row["image_b"], "Matching keypoints": row["matches"]}
+                | {"Similarity": row["similarity"], "Kept together": "yes" if row["confident"] == "True" else "no"}
+                for row in data["duplicates"].to_dict("records")
+            ],
+        )
 
     def _experiments(self) -> Iterator[tuple[str, Table]]:
         scores = self.scores(EXPERIMENT_METRICS)
@@ -105,7 +133,12 @@ class Report:
                     record |= {"Rule": self.summary["rules"][name], "Members": ", ".join(members)}
                 records.append(record)
             if records:
-                yield family, Table.of(f"{FAMILIES[family]} models on the {self.part} (the paper's table {paper_table}).", records)
+                yield (
+                    family,
+                    Table.of(
+                        f"{FAMILIES[family]} models on the {self.part} (the paper's table {paper_table}).", records
+                    ),
+                )
 
     def model_figures(self, name: str) -> dict[str, Figure]:
         title, answers = f"{name}, {self.part}", self.answers[name]
@@ -114,7 +147,11 @@ class Report:
     def figures(self) -> dict[str, Figure]:
         scores = self.data["intervals"].query("metric == 'balanced_accuracy'").set_index("model").loc[self.board.index]
         scores = scores.assign(name=scores.index, group=self.board["family"].map(FAMILIES))
-        drawn = {"ranking": figures.interval_figure("In the order of the validation ranking", f"Balanced accuracy, {self.part}", scores)}
+        drawn = {
+            "ranking": figures.interval_figure(
+                "In the order of the validation ranking", f"Balanced accuracy, {self.part}", scores
+            )
+        }
         drawn |= {f"best_{kind}": figure for kind, figure in self.model_figures(self.best).items()}
         leaders = {family: names[0] for family in FAMILIES if (names := self.family(family))}
         drawn["calibration"] = figures.calibration_figure(
@@ -122,12 +159,16 @@ class Report:
         )
         for figure, family in {15: "tl", 17: "aetl", 19: "aeebdl"}.items():
             if name := leaders.get(family):
-                drawn[f"roc_{figure}"] = figures.roc_figure(f"Best {FAMILIES[family]}: {name} (figure {figure})", self.answers[name].roc())
+                drawn[f"roc_{figure}"] = figures.roc_figure(
+                    f"Best {FAMILIES[family]}: {name} (figure {figure})", self.answers[name].roc()
+                )
         for figure, pair in {16: ("tl", "ebdl"), 18: ("tl", "aetl"), 20: ("aetl", "aeebdl")}.items():
             if set(pair) <= set(leaders):
                 groups = {f"mean {FAMILIES[family]}": self.family(family) for family in pair}
                 groups = {leaders[family]: [leaders[family]] for family in pair} if figure == 20 else groups
-                curves = {title: figures.mean_roc([self.answers[name] for name in names]) for title, names in groups.items()}
+                curves = {
+                    title: figures.mean_roc([self.answers[name] for name in names]) for title, names in groups.items()
+                }
                 title = f"{FAMILIES[pair[0]]} and {FAMILIES[pair[1]]}, mean over classes (figure {figure})"
                 drawn[f"roc_{figure}"] = figures.roc_figure(title, curves)
         return drawn

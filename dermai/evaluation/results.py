@@ -54,7 +54,7 @@ class Results:
     def resampled(self) -> dict[str, Values]:
         return {name: self.measure(name, weights=self.weights) for name in self.roster}
 
-    def measure(self, name: str, mask: np.ndarray | slice = slice(None), weights: np.ndarray | None = None) -> Values:  # noqa: B008
+    def measure(self, name: str, mask: np.ndarray | slice = slice(None), weights: np.ndarray | None = None) -> Values:
         item = self.predictions[name]
         return measure(self.labels[mask], item.probabilities[mask], item.predicted[mask], weights, self.malignant)
 

@@ -59,7 +59,9 @@ def comparisons(results: Results, validation_scores: Mapping[str, float]) -> pd.
     twins = [(name, name.removeprefix("ae")) for name in results.family("aetl") if name[2:] in results.roster]
     rows = []
     for title, (first, second) in HYPOTHESES.items():
-        sides: Any = list(zip(*twins, strict=True)) if first == "aetl" else [results.family(first), results.family(second)]
+        sides: Any = (
+            list(zip(*twins, strict=True)) if first == "aetl" else [results.family(first), results.family(second)]
+        )
         if sides and all(sides):
             rows.append(compare("hypothesis", title, *sides))
     for name, item in results.roster.items():

@@ -24,9 +24,13 @@ def leakage_layout(summary: pd.DataFrame) -> Layout:
     records = spread(summary, {"model": "Model", "protocol": "Split"}, metrics)
     last = summary[summary["model"] == summary["model"].iloc[-1]]
     shown = last[last["metric"].isin(["accuracy", "unseen_accuracy"])]
-    shown = shown.assign(name=shown["protocol"], group=shown["metric"].map({"accuracy": "claimed"}).fillna("on unseen lesions"))
+    shown = shown.assign(
+        name=shown["protocol"], group=shown["metric"].map({"accuracy": "claimed"}).fillna("on unseen lesions")
+    )
     figure = figures.interval_figure(f"What each split claims for {last['model'].iloc[0]}", "Accuracy", shown)
-    return {"leakage": Table.of("Claimed scores and scores on unseen lesions, as means over seeds.", records)}, {"leakage": figure}
+    return {"leakage": Table.of("Claimed scores and scores on unseen lesions, as means over seeds.", records)}, {
+        "leakage": figure
+    }
 
 
 def leakage_shares(summary: pd.DataFrame) -> list[dict[str, Any]]:
@@ -39,7 +43,15 @@ def leakage_shares(summary: pd.DataFrame) -> list[dict[str, Any]]:
     ):
         if len(models):
             honest, leaky = (values.loc[models, protocol, "accuracy"].mean() for protocol in ("lesion", "paper"))
-            rows.append({"title": title, "honest": honest, "leaky": leaky, "claim": claim, "share": (leaky - honest) / (claim - honest)})
+            rows.append(
+                {
+                    "title": title,
+                    "honest": honest,
+                    "leaky": leaky,
+                    "claim": claim,
+                    "share": (leaky - honest) / (claim - honest),
+                }
+            )
     return rows
 
 
@@ -61,9 +73,16 @@ def training_size_layout(results: pd.DataFrame) -> Layout:
 
     drops = ", ".join(f"D{number} = K{counts[-1]} minus K{count}" for number, count in enumerate(counts[-2::-1], 1))
     tables = {
-        "training_size": Table.of(f"Family means of out-of-fold scores (the paper's tables 8 and 9). {drops}.", records(results, "family")),
+        "training_size": Table.of(
+            f"Family means of out-of-fold scores (the paper's tables 8 and 9). {drops}.", records(results, "family")
+        ),
         "training_size_models": Table.of(f"Each network's out-of-fold scores. {drops}.", records(results, "model")),
     }
     means = results.pivot_table("val_balanced_accuracy", 100 - 100 / results["folds"], "family", sort=False)
-    figure = figures.line_figure("More training data", "Share of the training part that each fold model saw, %", "Mean out-of-fold balanced accuracy", means)
+    figure = figures.line_figure(
+        "More training data",
+        "Share of the training part that each fold model saw, %",
+        "Mean out-of-fold balanced accuracy",
+        means,
+    )
     return tables, {"training_size": figure}

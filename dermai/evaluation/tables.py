@@ -55,7 +55,8 @@ def per_class(results: Results) -> pd.DataFrame:
         columns["coverage"] = results.weights @ (is_class * sets) / np.where(counts > 0, counts, np.nan)
         columns["set_size"] = results.weights @ (is_class * sets.sum(1)[:, None]) / np.where(counts > 0, counts, np.nan)
         rows += [
-            {"model": name, "class": label, "images": int(counts[0, index]), "metric": metric} | estimate(column[:, index])
+            {"model": name, "class": label, "images": int(counts[0, index]), "metric": metric}
+            | estimate(column[:, index])
             for index, label in enumerate(results.classes)
             for metric, column in columns.items()
         ]
@@ -85,7 +86,9 @@ def families(results: Results) -> pd.DataFrame:
         if first in means and second in means:
             means[f"{first} minus {second}"] = {key: means[first][key] - means[second][key] for key in HEADLINE}
     return pd.DataFrame(
-        {"family": family, "metric": key} | estimate(values) for family, row in means.items() for key, values in row.items()
+        {"family": family, "metric": key} | estimate(values)
+        for family, row in means.items()
+        for key, values in row.items()
     )
 
 
@@ -117,7 +120,11 @@ def reliability(results: Results) -> pd.DataFrame:
         if names:
             rates = wrong[names].mean(axis=1).to_numpy()
             index = 100 * (1 - results.weights @ rates / results.weights.sum(1))
-            counts = {"models": len(names), "always_wrong": int((rates == 1).sum()), "never_wrong": int((rates == 0).sum())}
+            counts = {
+                "models": len(names),
+                "always_wrong": int((rates == 1).sum()),
+                "never_wrong": int((rates == 0).sum()),
+            }
             rows.append({"family": title} | counts | estimate(index))
     return pd.DataFrame(rows)
 
@@ -137,9 +144,15 @@ def subgroups(results: Results, name: str) -> pd.DataFrame:
         for group, images in results.images.groupby(values, observed=True):
             weights = lesion_weights(images["group"].to_numpy(), results.settings.resamples)
             measured = results.measure(name, images.index.to_numpy(), weights)
-            counts = {"images": len(images), "lesions": images["lesion_id"].nunique(), "classes": images["label"].nunique()}
+            counts = {
+                "images": len(images),
+                "lesions": images["lesion_id"].nunique(),
+                "classes": images["label"].nunique(),
+            }
             rows += [
                 {"model": name, "by": column, "group": group} | counts | {"metric": key} | estimate(measured[key])
                 for key in ("accuracy", "balanced_accuracy", "auc")
             ]
-    return pd.DataFrame(rows, columns=["model", "by", "group", "images", "lesions", "classes", "metric", "value", "low", "high"])
+    return pd.DataFrame(
+        rows, columns=["model", "by", "group", "images", "lesions", "classes", "metric", "value", "low", "high"]
+    )

@@ -52,9 +52,9 @@ def extract(run: Extractor, trunk_digest: str, size: int, packs: Sequence[Pack],
                 images = pack.inputs(pack.manifest["image_id"][start : start + CHUNK], size)
                 path = folder / f"{trunk_digest[:24]}-{hashlib.sha256(images.data).hexdigest()[:24]}.npz"
                 if not path.exists():
-                    pooled, cells = map(run(images).get, OUTPUTS)
+                    values = run(images)
                     with replacing(path) as temporary:
-                        np.savez(temporary, pooled=np.asarray(pooled), cells=_half(np.asarray(cells)))
+                        np.savez(temporary, pooled=values["pooled"], cells=_half(values["cells"]))
                 path.touch()
                 chunks.append(path)
                 bar.update(len(images))
@@ -70,7 +70,9 @@ def _half(values: np.ndarray) -> np.ndarray:
 def _prune(folder: Path) -> None:
     """Past the size limit, drop chunks that were not used today, oldest first."""
     total = 0
-    for status, path in sorted(((path.stat(), path) for path in folder.glob("[!.]*")), key=lambda item: -item[0].st_mtime):
+    for status, path in sorted(
+        ((path.stat(), path) for path in folder.glob("[!.]*")), key=lambda item: -item[0].st_mtime
+    ):
         total += status.st_size
         if total > KEEP_BYTES and time.time() - status.st_mtime > KEEP_SECONDS:
             path.unlink(missing_ok=True)

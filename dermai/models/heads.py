@@ -30,11 +30,11 @@ def build_head(
     shapes = {"pooled": (), "cells": (None,)}
     inputs = {name: keras.Input((*shapes[name], widths[name]), name=name) for name in head_inputs(head)}
     features = dict(inputs)
-    for name in inputs if projections else ():
-        projection = (projections or {})[name]
-        layer = layers.Dense(len(projection.bias), trainable=False)
-        features[name] = layer(inputs[name])
-        layer.set_weights([projection.kernel, projection.bias])
+    for name, projection in (projections or {}).items():
+        if name in inputs:
+            layer = layers.Dense(len(projection.bias), trainable=False)
+            features[name] = layer(inputs[name])
+            layer.set_weights([projection.kernel, projection.bias])
 
     widths_out = [*settings.units, classes]
     x = _dense(features["pooled"], "bd,dku->bku", (folds, widths_out[0]), "ku", "pooled_dense")
@@ -53,9 +53,7 @@ def build_head(
     return keras.Model(inputs, outputs | {"logits": x})
 
 
-def with_projections(
-    trained: Any, head: Head, settings: Train, projections: Mapping[str, Projection]
-) -> Any:
+def with_projections(trained: Any, head: Head, settings: Train, projections: Mapping[str, Projection]) -> Any:
     """A head that was trained on projected features, rebuilt to take the trunk's own."""
     _, folds, classes = trained.output["logits"].shape
     widths = {name: len(projection.kernel) for name, projection in projections.items()}

@@ -49,9 +49,9 @@ class Graph:
 
 
 def to_onnx(model: Any) -> bytes:
-    """Inputs keep their Keras names. The model's outputs are a dict, whose keys name them."""
+    """Dicts name the inputs and outputs. A lone input is called `input`."""
     graph = Graph()
-    names = [tensor.name for tensor in model.inputs] if len(model.inputs) > 1 else ["input"]
+    names = [tensor.name for tensor in model.inputs] if isinstance(model.input, dict) else ["input"]
     values = {id(tensor): Value(name) for tensor, name in zip(model.inputs, names, strict=True)}
     for layer in model.operations:
         if not isinstance(layer, keras.layers.InputLayer):

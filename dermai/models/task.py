@@ -60,7 +60,9 @@ class Task:
 
 
 def find_parents(split: pd.DataFrame, copies: Pack) -> np.ndarray:
-    return np.concatenate([np.arange(len(split)), pd.Index(split["image_id"]).get_indexer(copies.manifest["parent_id"])])
+    return np.concatenate(
+        [np.arange(len(split)), pd.Index(split["image_id"]).get_indexer(copies.manifest["parent_id"])]
+    )
 
 
 @dataclass(frozen=True)

@@ -34,7 +34,9 @@ def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: 
 
     def answers() -> Iterator[tuple[Path, Answer]]:
         results = predictor.answer_files(files, bool(explain))
-        for path, result in progress("Predicting", results, total=len(files), unit="image", disable=sys.stdout.isatty()):
+        for path, result in progress(
+            "Predicting", results, total=len(files), unit="image", disable=sys.stdout.isatty()
+        ):
             if isinstance(result, InputError):
                 failed.append(path)
                 notice(f"{printable(path)}: {result}")
@@ -58,7 +60,9 @@ def _table(predictor: Predictor, answers: Answers) -> None:
         if answer.warning:
             print(f"  WARNING: {answer.warning}")
         for name, probability in sorted(answer.probabilities.items(), key=lambda item: -item[1]):
-            remark = "predicted" if name == answer.predicted else "not ruled out" if name in answer.not_ruled_out else ""
+            remark = (
+                "predicted" if name == answer.predicted else "not ruled out" if name in answer.not_ruled_out else ""
+            )
             print(f"  {full_name(name):<{width}}  {probability:6.1%}  {remark}".rstrip())
 
 

@@ -29,7 +29,9 @@ def heat_map(head: Session, features: dict[str, np.ndarray], predicted: int) -> 
 
 
 def _resize(values: np.ndarray, width: int, height: int) -> np.ndarray:
-    return cv2.resize(values, (width, height), interpolation=cv2.INTER_AREA if len(values) > height else cv2.INTER_LINEAR)
+    return cv2.resize(
+        values, (width, height), interpolation=cv2.INTER_AREA if len(values) > height else cv2.INTER_LINEAR
+    )
 
 
 def _cells(values: np.ndarray) -> np.ndarray:
@@ -44,7 +46,9 @@ def overlay(pixels: np.ndarray, heat: np.ndarray) -> bytes:
     picture = cv2.cvtColor(_resize(pixels, width, height), cv2.COLOR_RGB2BGR).astype(np.float32)
     side = min(height, width)
     seen = np.s_[(height - side) // 2 :, (width - side) // 2 :]
-    smooth = cv2.resize(cv2.GaussianBlur(heat.astype(np.float32), (0, 0), 0.7), (side, side), interpolation=cv2.INTER_CUBIC)
+    smooth = cv2.resize(
+        cv2.GaussianBlur(heat.astype(np.float32), (0, 0), 0.7), (side, side), interpolation=cv2.INTER_CUBIC
+    )
     strength = np.clip(smooth / (smooth.max() + 1e-12), 0, 1).reshape(side, side, 1)
     colours = cv2.applyColorMap((255 * strength).astype(np.uint8), cv2.COLORMAP_VIRIDIS)
     result = picture * 0.4

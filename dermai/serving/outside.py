@@ -72,13 +72,18 @@ def evaluate_outside(source: str, labels: Path | None, ref: str | None) -> dict[
 def describe(result: dict[str, Any]) -> str:
     title = "{model} ({version}) on {images:,} images of {lesions:,} lesions; {unfamiliar} unlike its training images"
     width = max(map(len, result["intervals"]))
-    rows = [f"{name:<{width}}  {result[name]:.3f}  ({low:.3f} to {high:.3f})" for name, (low, high) in result["intervals"].items()]
+    rows = [
+        f"{name:<{width}}  {result[name]:.3f}  ({low:.3f} to {high:.3f})"
+        for name, (low, high) in result["intervals"].items()
+    ]
     return "\n".join([title.format(**result), *rows, "Intervals: 95%, by bootstrap over lesions."])
 
 
 def _class_numbers(labels: pd.Series, classes: list[str]) -> pd.Series:
     numbers = {code(name): index for index, name in enumerate(classes)}
-    unknown = [f"{name!r} ({count} images)" for name, count in labels.value_counts().items() if code(name) not in numbers]
+    unknown = [
+        f"{name!r} ({count} images)" for name, count in labels.value_counts().items() if code(name) not in numbers
+    ]
     raise_all(f"The model knows only {', '.join(classes)}. Rename or remove these classes:", unknown)
     return labels.map(lambda name: numbers[code(name)])
 
@@ -87,7 +92,9 @@ def _log(predictor: Predictor, source: str, data_digest: str, result: dict[str, 
     client = open_store()
     experiment, key = Experiment(client, "dermai-evaluations"), value_digest(predictor.model.digest, data_digest)
     if key not in experiment.runs:
-        with experiment.new_run(key, f"{predictor.model.name} on {Path(source).name}", {"data": predictor.model.data.source}) as run_id:
+        with experiment.new_run(
+            key, f"{predictor.model.name} on {Path(source).name}", {"data": predictor.model.data.source}
+        ) as run_id:
             params = {name: result[name] for name in ("model", "version", "images", "lesions")} | {"source": source}
             log(client, run_id, {f"outside_{name}": result[name] for name in result["intervals"]}, params)
             client.log_dict(run_id, result, "result.json")

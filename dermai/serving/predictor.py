@@ -56,7 +56,9 @@ class Predictor:
         self.classes = model.classes
         self.networks = [(item, item.network) for item in model.members or [model] if item.network]
         # By name, so that two heads on one trunk load it and run it once.
-        files = sorted({name for _, network in self.networks for part in network.parts for name in (part.trunk, part.head)})
+        files = sorted(
+            {name for _, network in self.networks for part in network.parts for name in (part.trunk, part.head)}
+        )
         self._sessions = dict(zip(files, map_images(lambda name: Session(self.locate(name)), files), strict=True))
         self._novelty = {network.novelty: dict(np.load(self.locate(network.novelty))) for _, network in self.networks}
 
@@ -114,7 +116,9 @@ class Predictor:
         heat = None
         if explain:
             shares = member_weights(model.rule or "voting", model.rule_parameters, members)[0]
-            maps = [np.mean([heat_map(*run, int(predicted)) for run in runs(network)], 0) for _, network in self.networks]
+            maps = [
+                np.mean([heat_map(*run, int(predicted)) for run in runs(network)], 0) for _, network in self.networks
+            ]
             heat = overlay(pixels, np.average(maps, 0, shares))
         return Answer(
             self.classes[predicted],

@@ -19,7 +19,9 @@ class ImageModel:
     def predict(self, images: pd.DataFrame) -> pd.DataFrame:
         """`images` has the bytes of image files in its column `image`."""
         try:
-            return pd.DataFrame(map_images(lambda content: self.predictor.answer(decode(content)).row(), images["image"]))
+            return pd.DataFrame(
+                map_images(lambda content: self.predictor.answer(decode(content)).row(), images["image"])
+            )
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 

@@ -28,7 +28,9 @@ MAX_UPLOAD_BYTES = 64 * 2**20
 MAX_UPLOAD_PIXELS = 64_000_000
 POLL_SECONDS = 2
 LOOPBACK = ("127.0.0.1", "localhost")
-_POLICY = "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
+_POLICY = (
+    "default-src 'none'; img-src blob: data:; style-src 'unsafe-inline'; script-src 'unsafe-inline'; connect-src 'self'"
+)
 
 
 class Health(BaseModel):

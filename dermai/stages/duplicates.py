@@ -10,4 +10,6 @@ from dermai.workspace import DUPLICATES, RAW
 
 
 def run(config: Config) -> None:
-    write_table(DUPLICATES, find_duplicates(Pack(RAW)) if config.split.find_duplicates else pd.DataFrame(columns=COLUMNS))
+    write_table(
+        DUPLICATES, find_duplicates(Pack(RAW)) if config.split.find_duplicates else pd.DataFrame(columns=COLUMNS)
+    )

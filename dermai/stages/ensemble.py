@@ -39,7 +39,9 @@ def build(config: Config, builder: Builder, name: str, rule: Rule, members: Sequ
     family = "tuned" if name == "tuned" else "aeebdl" if rule.endswith("attention") else "ebdl"
     fit_rule = tune if rule == "weighted" else FITTERS.get(rule, lambda inputs, labels: {})
     with progress(name, total=BLOCKS + 1, unit="search", leave=False, disable=rule != "weighted") as bar:
-        builder.ensemble(name, family, rule, [Scored.read(NETWORKS, member) for member in members], fit_rule).write(folder)
+        builder.ensemble(name, family, rule, [Scored.read(NETWORKS, member) for member in members], fit_rule).write(
+            folder
+        )
     if studies:  # the last search is the one on every validation image
         storage = JournalStorage(JournalFileBackend(str(folder / "optuna.journal")))
         optuna.create_study(storage=storage, study_name=name).add_trials(studies[-1].trials)

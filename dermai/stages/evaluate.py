@@ -51,7 +51,10 @@ def run(config: Config) -> None:
     names = ("balanced_accuracy", "accuracy", "auc")
     metrics = {f"val_{name}": board.loc[best, f"val_{name}"] for name in names}
     metrics |= {f"test_{name}": board.loc[best, name] for name in names if test}
-    write_json(REPORTS / "metrics.json", {"best_model": best} | {key: round(value, 4) for key, value in metrics.items() if pd.notna(value)})
+    write_json(
+        REPORTS / "metrics.json",
+        {"best_model": best} | {key: round(value, 4) for key, value in metrics.items() if pd.notna(value)},
+    )
     write_json(
         SUMMARY,
         {

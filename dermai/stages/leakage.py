@@ -41,7 +41,9 @@ def run(config: Config) -> None:
                 probabilities[f"{head}-{name}"] = softmax(fitted.logits)
     if len(probabilities) > 1:
         probabilities["voting"] = np.mean(list(probabilities.values()), axis=0)
-    table, summary = score_protocols(split, parents, task.labels, runs, held_out, probabilities, config.evaluate.resamples)
+    table, summary = score_protocols(
+        split, parents, task.labels, runs, held_out, probabilities, config.evaluate.resamples
+    )
     write_table(REPORTS / "leakage.csv", table)
     facts = {"stamp": study_stamp(config, "leakage"), "copies": len(plan), "seeds": study.seeds}
     write_json(REPORTS / "leakage.json", facts | {"summary": pd.DataFrame(summary).round(6).to_dict("records")})

@@ -41,7 +41,9 @@ def _source_stamp(data: Data) -> str:
     stamps = []
     if data.source not in NAMED_SOURCES:
         source = _existing("data.source", data.source)
-        stamps.append(content_stamp(walk(source), source) if source.is_dir() else content_stamp([source], source.parent))
+        stamps.append(
+            content_stamp(walk(source), source) if source.is_dir() else content_stamp([source], source.parent)
+        )
     if data.labels:
         labels = _existing("data.labels", data.labels)
         stamps.append(content_stamp([labels, *neighbours(labels)], labels.parent))

@@ -20,11 +20,35 @@ from dermai.evaluation.report import Report
 from dermai.evaluation.study_report import leakage_layout, leakage_shares, training_size_layout
 from dermai.files import read_json, write_text
 from dermai.stamps import current_study
-from dermai.workspace import DUPLICATES, FIGURES, LEADERBOARD, PUBLICATION, RAW, REPORT, REPORTS, SUMMARY, TABLES, predictions_file
+from dermai.workspace import (
+    DUPLICATES,
+    FIGURES,
+    LEADERBOARD,
+    PUBLICATION,
+    RAW,
+    REPORT,
+    REPORTS,
+    SUMMARY,
+    TABLES,
+    predictions_file,
+)
 
 GALLERY = 18
 MAX_LISTED = 500
-_TEXT = {"model", "family", "metric", "class", "by", "group", "kind", "comparison", "first", "second", "verdict", "confident"}
+_TEXT = {
+    "model",
+    "family",
+    "metric",
+    "class",
+    "by",
+    "group",
+    "kind",
+    "comparison",
+    "first",
+    "second",
+    "verdict",
+    "confident",
+}
 _TEXT |= {"image_id", "lesion_id", "label", "commonest_answer", "image_a", "image_b"}
 
 

@@ -10,7 +10,10 @@ from dermai.workspace import DUPLICATES, RAW, SPLIT
 
 def run(config: Config) -> None:
     table, pairs = read_manifest(RAW), read_table(DUPLICATES)
-    check_class_lists(sorted(table["label"].unique()), {"decision.critical": config.decision.critical, "evaluate.malignant": config.evaluate.malignant})
+    check_class_lists(
+        sorted(table["label"].unique()),
+        {"decision.critical": config.decision.critical, "evaluate.malignant": config.evaluate.malignant},
+    )
     confident = pairs[pairs["confident"] == "True"]
     duplicates = list(zip(confident["image_a"], confident["image_b"], strict=True))
     write_table(SPLIT, make_split(table, config.split.test_share, config.split.folds, config.split.seed, duplicates))

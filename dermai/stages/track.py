@@ -114,7 +114,9 @@ def _params(model: SavedModel) -> dict[str, Any]:
 def _curves(config: Config, model: SavedModel, folder: Path) -> dict[str, list[float]]:
     if model.network:
         head, backbone = config.networks[model.name]
-        return pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
+        return (
+            pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
+        )
     if (trials := folder / f"{model.name}.trials.json").exists():
         losses = pd.DataFrame(read_json(trials))["loss"]
         return {"optuna_loss": losses.tolist(), "optuna_best_loss": losses.cummin().tolist()}

@@ -32,7 +32,9 @@ def run(config: Config, name: str) -> None:
         rows, fold = np.nonzero(task.validates)
         np.savez(folder / f"{head}.npz", rows=rows, val=fitted.logits[rows, fold], test=fitted.logits[task.test_rows])
         recipe = settings.model_dump(exclude={"heads"}) | {"head": head, "folds": len(folds)}
-        write_json(folder / f"{head}.json", {"network": network.model_dump(), "settings": recipe, "curves": fitted.curves})
+        write_json(
+            folder / f"{head}.json", {"network": network.model_dump(), "settings": recipe, "curves": fitted.curves}
+        )
 
 
 def _show_live(name: str, epoch: int, values: dict[str, float]) -> None:

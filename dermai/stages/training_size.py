@@ -25,14 +25,20 @@ def run(config: Config) -> None:
     for name, settings in config.backbones.items():
         done = [config.split.folds] if settings.folds in (None, config.split.folds) else []
         for count in set(done) & set(counts):  # the main run trained these very folds
-            scores |= {(f"{head}-{name}", count): Scored.read(NETWORKS, f"{head}-{name}").val for head in settings.heads}
-        columns = [(count, mask) for count in counts if count not in done for mask in _folds(split, count, config.split.seed)]
+            scores |= {
+                (f"{head}-{name}", count): Scored.read(NETWORKS, f"{head}-{name}").val for head in settings.heads
+            }
+        columns = [
+            (count, mask) for count in counts if count not in done for mask in _folds(split, count, config.split.seed)
+        ]
         task = Task.of_folds(raw, copies, split, [mask for _, mask in columns])
         for head, fitted in train(name, settings, task):
             for count in set(counts) - set(done):
                 rows, column = np.nonzero(task.validates & [number == count for number, _ in columns])
                 logits = fitted.logits[rows, column]
-                scores[f"{head}-{name}", count] = builder.network(rows, logits, fitted.logits[task.test_rows][:, column[:1]])[1]
+                scores[f"{head}-{name}", count] = builder.network(
+                    rows, logits, fitted.logits[task.test_rows][:, column[:1]]
+                )[1]
     table = []
     for model in config.networks:
         for count in counts:
@@ -49,5 +55,7 @@ def _folds(split: pd.DataFrame, count: int, seed: int) -> list[np.ndarray]:
     folds = np.full(len(split), TEST_FOLD)
     folds[training] = deal(split["group"].to_numpy()[training], split["label"].to_numpy()[training], [1] * count, seed)
     if folds.max() < count - 1:
-        raise InputError(f"There are too few lesions for {count} folds. Mend studies.training_size.folds in params.yaml.")
+        raise InputError(
+            f"There are too few lesions for {count} folds. Mend studies.training_size.folds in params.yaml."
+        )
     return [folds == fold for fold in range(count)]

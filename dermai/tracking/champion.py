@@ -18,7 +18,15 @@ from dermai.evaluation.bootstrap import estimate, lesion_weights
 from dermai.evaluation.metrics import confusion, label_metrics
 from dermai.models.saved import SavedModel
 from dermai.tracking.models import add_version
-from dermai.tracking.registry import CHAMPION, CHAMPION_MODEL, VALIDATION_FILE, Registered, aliased, current_models, find
+from dermai.tracking.registry import (
+    CHAMPION,
+    CHAMPION_MODEL,
+    VALIDATION_FILE,
+    Registered,
+    aliased,
+    current_models,
+    find,
+)
 from dermai.tracking.store import git_value, locked, open_store
 from dermai.workspace import PARAMS, require_root
 
@@ -41,7 +49,11 @@ def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> No
         _check_floor(model, config, say)
         evidence = _check_against(candidate, champion, config, new_data, say) if champion else "first champion"
         history = _history(client, champion)
-        tags = _record("promoted", reason or evidence) | {"model": model.name, "data": model.data.source, "gate": evidence}
+        tags = _record("promoted", reason or evidence) | {
+            "model": model.name,
+            "data": model.data.source,
+            "gate": evidence,
+        }
         version = add_version(client, CHAMPION_MODEL, candidate.model_id, candidate.version.run_id, tags)
         _move(client, [*history, version])
     say(f"{model.name} is now the champion, models:/{CHAMPION_MODEL}/{version}. Next: dermai predict IMAGE")

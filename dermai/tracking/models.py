@@ -2,6 +2,7 @@
 
 import shutil
 import tempfile
+import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -23,8 +24,13 @@ from dermai.tracking.registry import CURRENT, MEMBERS_FILE, VALIDATION_FILE, ali
 # DermAI's code travels with the model: the name `dermai` on PyPI is not ours.
 REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "opencv-python-headless", "pandas", "pillow", "pydantic")
 
+# Given an example, MLflow would load every model once more to try it.
+warnings.filterwarnings("ignore", ".*An input example was not provided")
 
-def log_model(run_id: str, model: SavedModel, locate: Locator, validation: pd.DataFrame, logged: Mapping[str, str]) -> str:
+
+def log_model(
+    run_id: str, model: SavedModel, locate: Locator, validation: pd.DataFrame, logged: Mapping[str, str]
+) -> str:
     """`logged` gives the logged model of each member. Returns this one's id."""
     outputs = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
     outputs += [ColSpec("string", "not_ruled_out"), ColSpec("boolean", "unfamiliar"), ColSpec("string", "warning")]
@@ -35,7 +41,9 @@ def log_model(run_id: str, model: SavedModel, locate: Locator, validation: pd.Da
         write_json(bundle / MEMBERS_FILE, {member.name: logged[member.name] for member in model.members})
         for name in set(model.files()):
             (bundle / name).symlink_to(locate(name).resolve())  # MLflow copies what a link points to
-        shutil.copytree(PACKAGE, code, ignore=shutil.ignore_patterns("__pycache__", "pipelines", "stages", "evaluation"))
+        shutil.copytree(
+            PACKAGE, code, ignore=shutil.ignore_patterns("__pycache__", "pipelines", "stages", "evaluation")
+        )
         info = mlflow.pyfunc.log_model(
             name=model.name,
             loader_module="dermai.serving.pyfunc",

@@ -5,14 +5,14 @@ preset: hub
 data: {source: ham10000}
 split: {folds: 10}
 augment: {per_class: 300}
-train: {components: 512, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.002}
+train: {components: 512, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.001}
 backbones:
-  resnet50: {weights: hub, input_size: 112}
-  dinov2_small: {weights: hub, input_size: 224}
+  resnet50: {weights: hub, input_size: 96}
+  dinov2_small: {weights: hub, input_size: 224, components: 1024}
   resnet18: {weights: hub, input_size: 112}
   densenet201: {weights: hub, input_size: 160}
   inception_v3: {weights: hub, input_size: 107}
-  vit_base: {weights: hub, input_size: 96}
+  vit_base: {weights: hub, input_size: 80}
   efficientnet_b3: {weights: hub, input_size: 160}
 ensembles:
   ebdl-1: {rule: weighted, members: [tl-dinov2_small, tl-efficientnet_b3, tl-inception_v3]}

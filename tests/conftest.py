@@ -1,0 +1,110 @@
+import shutil
+
+import pandas as pd
+import pytest
+from PIL import Image
+from support import TINY, Workspace
+
+from dermai.data.generated import generate
+
+ODD_NAMES = {"nv": "=1+1 & 100% <b>$a_b$</b>", "mel": "Mélanome 黑/\\{x}"}
+
+
+@pytest.fixture(scope="session")
+def trained(tmp_path_factory):
+    """Every kind of model, on generated data. Tests that change anything take `workspace`."""
+    workspace = Workspace(tmp_path_factory.mktemp("trained") / "a folder")
+    workspace.dermai("init")
+    networks = ["tl-a", "aetl-a", "tl-b"]
+    workspace.set(
+        {
+            "data.generated_lesions": 240,
+            "augment.per_class": 30,
+            "split.find_duplicates": False,
+            "backbones": {
+                "a": TINY,
+                "b": TINY | {"mode": "finetune", "heads": ["tl"], "epochs": 2, "folds": 2, "stages": 1},
+            },
+            "ensembles": {
+                rule: {"rule": rule, "members": networks}
+                for rule in ("voting", "weighted", "stack", "attention", "paper_attention")
+            },
+            "tune.trials": 12,
+            "evaluate.resamples": 200,
+            "promote.sensitivity_floor": 0.3,
+            "studies.leakage": {"backbones": ["a"], "input_size": 32, "per_class": None, "seeds": 2, "epochs": 25},
+            "studies.training_size.folds": [2, 3],
+        }
+    )
+    workspace.commit()
+    workspace.repro()
+    workspace.commit()
+    return workspace
+
+
+@pytest.fixture
+def workspace(trained, tmp_path):
+    return trained.copy(tmp_path / "copy")
+
+
+@pytest.fixture(scope="session")
+def own(tmp_path_factory):
+    """A user's own data: two classes with awkward names, an Excel sheet, and patients."""
+    folder = tmp_path_factory.mktemp("own")
+    (folder / "photos").mkdir()
+    rows = []
+    for row, pixels in generate(150, seed=1):
+        if row["label"] in ODD_NAMES:
+            name = f"photo {len(rows)}.png"
+            Image.fromarray(pixels).save(folder / "photos" / name)
+            patient = int(row["lesion_id"][-6:]) // 2
+            rows.append({"File name": name, "Diagnosis": ODD_NAMES[row["label"]], "Patient ID": patient})
+    with pd.ExcelWriter(folder / "labels.xlsx") as writer:
+        pd.DataFrame(rows).to_excel(writer, index=False)
+        for cell in writer.book.active["B"]:
+            cell.data_type = "s"
+    workspace = Workspace(folder / "workspace")
+    workspace.dermai("init", "--data", folder / "photos", "--labels", folder / "labels.xlsx")
+    workspace.set(
+        {
+            "backbones": {"a": TINY},
+            "ensembles": {"stack": {"rule": "stack", "members": ["tl-a", "aetl-a"]}},
+            "decision.critical": [ODD_NAMES["mel"]],
+            "tune.trials": 5,
+            "evaluate.resamples": 100,
+        }
+    )
+    workspace.repro()
+    return workspace
+
+
+@pytest.fixture(scope="session")
+def test_images(trained, tmp_path_factory):
+    return trained.save_images(tmp_path_factory.mktemp("images"), "test")
+
+
+@pytest.fixture(scope="session")
+def browser():
+    from playwright.sync_api import sync_playwright
+
+    path = shutil.which("chromium") or shutil.which("chromium-browser") or shutil.which("google-chrome")
+    if not path:
+        pytest.skip("needs Chromium on PATH")
+    with sync_playwright() as playwright:
+        yield playwright.chromium.launch(executable_path=path)
+
+
+@pytest.fixture
+def page(browser):
+    """A page that fails its test on a script error or a request to another machine."""
+    page, faults = browser.new_page(), []
+    page.on("pageerror", faults.append)
+
+    def stay_local(route):
+        local = route.request.url.startswith(("http://127.0.0.1:", "file:"))
+        route.continue_() if local else (faults.append(route.request.url), route.abort())
+
+    page.route("**/*", stay_local)
+    yield page
+    page.close()
+    assert faults == []

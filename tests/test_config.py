@@ -1,0 +1,104 @@
+import pytest
+from ruamel.yaml import YAML
+from support import REPOSITORY, Workspace
+
+from dermai.config import load_config
+from dermai.errors import InputError
+from dermai.init import PIPELINES, init_workspace
+from dermai.stamps import code_stamp
+
+
+@pytest.fixture
+def bare(tmp_path):
+    (tmp_path / "params.yaml").write_text((PIPELINES / "params.yaml").read_text())
+    for name in (".git", ".dvc"):
+        (tmp_path / name).mkdir()
+    return Workspace(tmp_path)
+
+
+def config(workspace):
+    return load_config(workspace.root / "params.yaml")
+
+
+def test_the_checkout_is_a_demo_workspace():
+    for ours, template in {"dvc.yaml": "dvc.yaml", ".dvc/config": "dvc-config"}.items():
+        assert (REPOSITORY / ours).read_text() == (PIPELINES / template).read_text()
+    if (settings := load_config(REPOSITORY / "params.yaml")).preset == "demo":
+        assert settings.backbones == load_config(PIPELINES / "params.yaml").backbones
+
+
+@pytest.mark.parametrize("preset", ["demo", "standard", "hub", "paper"])
+def test_presets_hold_the_23_models_and_keep_the_comments(bare, preset):
+    init_workspace(bare.root, preset, None, None)
+    settings = config(bare)
+    assert (settings.preset, len(settings.networks), len(settings.ensembles), settings.split.seed) == (preset, 14, 9, 0)
+    assert (bare.root / "params.yaml").read_text().count("#") == (PIPELINES / "params.yaml").read_text().count("#")
+    assert not list(bare.root.glob("params.*.yaml"))
+
+
+@pytest.mark.parametrize(
+    ("changes", "message"),
+    [
+        ({"train.epoch": 3}, "train.epoch: unknown key"),
+        ({"train.epochs": 0}, "train.epochs: .*not 0"),
+        ({"split.folds": "ten"}, "split.folds"),
+        ({"backbones.mobilenet.size": 9}, "backbones.mobilenet.size: unknown key"),
+        ({"backbones.mobilenet.weights": "hub"}, "no hub weights for mobilenet"),
+        ({"backbones.mobilenet.weights": "imagenet"}, "weights must be"),
+        ({"backbones.inception_v3.input_size": 64}, "at least 75"),
+        ({"backbones.vgg": {"weights": "random", "input_size": 64}}, "'vgg' is not one of"),
+        ({"backbones.a; rm": {"architecture": "tiny", "weights": "random", "input_size": 64}}, "a; rm"),
+        ({"split.folds": 10, "train.folds": 1}, "a fifth"),
+        ({"ensembles.ebdl-1.members": ["tl-mobilenet", "tl-vgg"]}, "ebdl-1.members: tl-vgg"),
+    ],
+)
+def test_a_bad_setting_is_named(bare, changes, message):
+    bare.set(changes)
+    with pytest.raises(InputError, match=message):
+        config(bare)
+
+
+def test_a_rate_in_scientific_notation_is_a_number(bare):
+    path = bare.root / "params.yaml"
+    path.write_text(path.read_text().replace("learning_rate: 0.003", "learning_rate: 1e-3"))
+    assert config(bare).train.learning_rate == 0.001
+
+
+def test_init_keeps_edits(bare, tmp_path_factory):
+    data = tmp_path_factory.mktemp("data")
+    bare.set({"train.epochs": 77})
+    init_workspace(bare.root, None, str(data), None)
+    assert (config(bare).train.epochs, config(bare).data.source) == (77, str(data))
+    init_workspace(bare.root, "hub", None, None)
+    assert (config(bare).preset, config(bare).data.source) == ("hub", str(data))
+    assert YAML().load(bare.root / "params.1.yaml")["train"]["epochs"] == 77
+    assert list(data.iterdir()) == []
+
+
+@pytest.mark.parametrize("source", [".", "data", "data/raw", "models/photos"])
+def test_init_refuses_data_that_a_stage_would_overwrite(tmp_path, source):
+    (tmp_path / source).mkdir(parents=True, exist_ok=True)
+    with pytest.raises(InputError, match="Keep the two apart"):
+        init_workspace(tmp_path, "demo", str(tmp_path / source), None)
+    assert not (tmp_path / "params.yaml").exists()
+
+
+def test_missing_weights_stop_the_run_before_any_work(tmp_path):
+    workspace = Workspace(tmp_path)
+    workspace.dermai("init")
+    workspace.set({"backbones.mobilenet.weights": "absent.h5"})
+    assert "absent.h5" in workspace.run("dvc", "repro", code=255).stderr
+    assert not (tmp_path / "data").exists()
+
+
+@pytest.mark.parametrize(
+    ("module", "retrains"),
+    [("data/images", True), ("models/heads", True), ("evaluation/figures", False), ("ensembles/rules", False)],
+)
+def test_training_is_stamped_with_just_the_code_it_uses(module, retrains, monkeypatch):
+    from dermai import stamps
+
+    before, digest = code_stamp("train"), stamps.file_digest
+    monkeypatch.setattr(stamps, "file_digest", lambda path: "edited" if path.match(f"{module}.py") else digest(path))
+    monkeypatch.setattr(stamps, "_read_module", stamps._read_module.__wrapped__)
+    assert (code_stamp("train") != before) == retrains

@@ -1,0 +1,122 @@
+import base64
+import socket
+import time
+from concurrent.futures import ThreadPoolExecutor
+
+import httpx
+import psutil
+import pytest
+from PIL import Image
+from playwright.sync_api import expect
+from support import Workspace, encoded
+
+
+@pytest.fixture(scope="module")
+def served(trained, tmp_path_factory):
+    workspace = trained.copy(tmp_path_factory.mktemp("served") / "copy")
+    workspace.set({"promote.sensitivity_floor": 0.0, "promote.margin": 1.0})
+    workspace.dermai("promote", "attention")
+    with workspace.server("dermai", "serve") as (url, process):
+        yield workspace, url, process
+
+
+@pytest.fixture
+def image(test_images):
+    return min(test_images.rglob("*.png"))
+
+
+def post(url, content):
+    return httpx.post(f"{url}/predict", files={"file": content}, timeout=60)
+
+
+def stored(trained, model, image):
+    return trained.table(f"reports/predictions/{model}.csv").set_index("image_id").loc[image.stem].iloc[2:].to_dict()
+
+
+def test_the_api_gives_the_scored_probabilities_on_loopback(trained, served, image):
+    _, url, process = served
+    answer = post(url, image.read_bytes()).json()
+    assert answer["probabilities"] == pytest.approx(stored(trained, answer["model"], image), abs=0.002)
+    assert "/predict" in httpx.get(f"{url}/openapi.json").json()["paths"]
+    assert {item.laddr.ip for item in psutil.Process(process.pid).net_connections()} == {"127.0.0.1"}
+    assert httpx.get(url, headers={"Host": "elsewhere.example"}).status_code == 400
+
+
+def test_bad_and_oversized_uploads_get_4xx(served):
+    url = served[1]
+    assert post(url, b"text").status_code == 400
+    assert httpx.post(f"{url}/predict").status_code == 422
+    assert post(url, encoded(Image.new("1", (9000, 9000)))).status_code == 413
+    with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 10) as connection:
+        headers = "Host: localhost\r\nContent-Type: multipart/form-data; boundary=x\r\nContent-Length: 999999999"
+        connection.sendall(f"POST /predict HTTP/1.1\r\n{headers}\r\n\r\n".encode())
+        assert b" 413 " in connection.recv(100)
+    chunks = iter([b'--x\r\nContent-Disposition: form-data; name="file"; filename="a"\r\n\r\n', *[bytes(2**20)] * 65])
+    headers = {"Content-Type": "multipart/form-data; boundary=x"}
+    assert httpx.post(f"{url}/predict", content=chunks, headers=headers).status_code == 413
+
+
+def test_the_page_shows_an_answer_and_an_error(served, page, image):
+    page.goto(served[1])
+    page.set_input_files("#file", image)
+    expect(page.locator("#probabilities tr")).to_have_count(7)
+    expect(page.locator("#probabilities")).to_contain_text("Melanoma")
+    expect(page.locator("#warning")).to_contain_text("generated pictures")
+    expect(page.locator("#version")).to_contain_text("models:/dermai/")
+    expect(page.locator("#heatmap")).to_have_js_property("naturalWidth", 640)
+    dropped = page.evaluate_handle(
+        "() => { const d = new DataTransfer(); d.items.add(new File(['x'], '<b>.png')); return d }"
+    )
+    page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
+    expect(page.locator("#warning")).to_contain_text("not a JPEG")
+    expect(page.locator("#status")).to_have_text("<b>.png")
+    expect(page.locator("#result")).to_be_hidden()
+    page.click("text=API")
+    expect(page.locator("body")).to_contain_text("POST /predict")
+
+
+def test_a_new_champion_takes_over_without_a_dropped_request(served, image):
+    workspace, url, _ = served
+    seen, deadline = [post(url, image.read_bytes()).json()["model"]], time.monotonic() + 90
+    with workspace.start("dermai", "promote", "tl-a"):
+        while seen[-1] != "tl-a" and time.monotonic() < deadline:
+            seen.append(post(url, image.read_bytes()).raise_for_status().json()["model"])
+    assert list(dict.fromkeys(seen)) == ["attention", "tl-a"]
+
+
+def test_mlflow_models_serve(trained, image, tmp_path):
+    elsewhere = Workspace(tmp_path, MLFLOW_TRACKING_URI=trained.store)
+    with elsewhere.server(
+        "mlflow", "models", "serve", "-m", "models:/dermai-voting@current", "--env-manager", "local"
+    ) as (url, _):
+        records = [{"image": base64.b64encode(image.read_bytes()).decode()}]
+        (answer,) = httpx.post(f"{url}/invocations", json={"dataframe_records": records}).json()["predictions"]
+    assert answer["mel"] == pytest.approx(stored(trained, "voting", image)["mel"], abs=0.002)
+
+
+def test_the_mlflow_ui_lists_the_runs(served, page):
+    workspace = served[0]
+    with workspace.server("dermai", "ui") as (url, _):
+        page.goto(f"{url}/#/experiments/{workspace.client.get_experiment_by_name('dermai').experiment_id}/runs")
+        for name in ("tuned", "aetl-a"):
+            expect(page.get_by_role("link", name=name, exact=True).first).to_be_visible(timeout=60_000)
+
+
+@pytest.mark.slow
+def test_32_clients_for_a_minute_meet_no_error_and_flat_memory(served, image):
+    _, url, process = served
+    content = encoded(Image.open(image).resize((600, 450)), "JPEG", quality=100)
+
+    def load(seconds):
+        def client(_):
+            with httpx.Client(timeout=60, verify=False) as session:
+                while time.monotonic() < deadline:
+                    session.post(f"{url}/predict", files={"file": content}).raise_for_status()
+
+        deadline = time.monotonic() + seconds
+        with ThreadPoolExecutor(32) as pool:
+            list(pool.map(client, range(32)))
+        return psutil.Process(process.pid).memory_info().rss
+
+    warm = load(10)
+    assert load(50) < 1.1 * warm
