@@ -16,6 +16,8 @@ for _name, _value in {
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "ORT_DISABLE_TELEMETRY": "1",
+    "MLFLOW_MODEL_CATALOG_URI": "",  # or its server fetches a price list
+    "MLFLOW_UV_AUTO_DETECT": "false",  # or a model would require all of the checkout's lock file
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",

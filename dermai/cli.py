@@ -42,10 +42,19 @@ class Study(StrEnum):
     training_size = "training-size"
 
 
+def _source(text: str) -> str | Path:
+    """A folder that happens to be called ham10000 is meant before the download."""
+    from dermai.data.download import NAMED_SOURCES
+
+    return text if text in NAMED_SOURCES and not Path(text).exists() else Path(text).expanduser()
+
+
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
-    preset: Annotated[str | None, typer.Option(help="demo, standard, hub or paper.")] = None,
+    preset: Annotated[
+        str | None, typer.Option(help="demo, standard, hub or paper. Default: demo, or hub if --data is given.")
+    ] = None,
     data: Annotated[str | None, typer.Option(help=SOURCES)] = None,
     labels: Labels = None,
 ) -> None:
@@ -54,7 +63,7 @@ def init(
 
     from dermai.init import init_workspace
 
-    init_workspace(folder, preset, data, labels)
+    init_workspace(folder, preset, _source(data) if data else None, labels)
     change = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     typer.echo(f"Ready. Next: {change}dvc repro", err=True)
 
@@ -64,7 +73,7 @@ def check(source: Source, labels: Labels = None, as_json: AsJson = False) -> Non
     """Read a data set as training would, and say what is in it or what is wrong."""
     from dermai.data.source import open_dataset
 
-    with open_dataset(source, labels) as dataset:
+    with open_dataset(_source(source), labels) as dataset:
         table = dataset.table
     classes = table["label"].value_counts().sort_index().to_dict()
     lesions = table["lesion_id"].nunique()
@@ -134,7 +143,7 @@ def evaluate(source: Source, model: Model = None, labels: Labels = None, as_json
     """Score a model on outside labelled data, leaving out what it was trained on."""
     from dermai.serving.outside import describe, evaluate_outside
 
-    result = evaluate_outside(source, labels, model)
+    result = evaluate_outside(_source(source), labels, model)
     print(json.dumps(result) if as_json else describe(result))
 
 

@@ -43,25 +43,27 @@ def preset_params(preset: str) -> Any:
     return params
 
 
-def init_workspace(folder: Path, preset: str | None, source: str | None, labels: Path | None) -> None:
+def init_workspace(folder: Path, preset: str | None, source: str | Path | None, labels: Path | None) -> None:
     folder = folder.resolve()
     path = folder / PARAMS
-    old = read_yaml(path, _yaml()) if path.exists() else None
+    old: Any = read_yaml(path, _yaml()) if path.exists() else None
     if path.exists() and not (isinstance(old, dict) and "preset" in old and isinstance(old.get("data"), dict)):
         raise InputError(f"{path} is not DermAI's. Move it away, or choose another folder.")
     if old is None and (folder / "dvc.yaml").exists() and "dermai stage" not in (folder / "dvc.yaml").read_text():
         raise InputError(f"{folder} holds another DVC pipeline. Choose another folder.")
-    params = read_yaml(path, _yaml()) if old and not preset else preset_params(preset or "demo")
-    if old and old["data"].get("source") not in NAMED_SOURCES:  # a new preset keeps the user's own data
+    default = "demo" if source in (None, "generated") else "hub"  # real data deserves real weights
+    params = read_yaml(path, _yaml()) if old and not preset else preset_params(preset or default)
+    keeps_data = bool(old) and preset != "demo" and old["data"].get("source") not in NAMED_SOURCES
+    if keeps_data:
         _overlay(params["data"], old["data"])
     if source:
-        params["data"]["source"] = source if source in NAMED_SOURCES else _typed(Path(source), folder)
+        params["data"]["source"] = _typed(source, folder) if isinstance(source, Path) else source
     if source or labels:
         params["data"]["labels"] = _typed(labels, folder) if labels else None
     config = parse_config(YAML(typ="safe").load(_dump(params)), path)
     check_outputs_are_ours(folder, [config.data.source, config.data.labels])
 
-    if old and preset and _is_edited(old):
+    if old and preset and _is_edited(old, keeps_data):
         backup = next(copy for number in itertools.count(1) if not (copy := folder / f"params.{number}.yaml").exists())
         shutil.copy(path, backup)
         notice(f"Your edited settings are kept as {backup}.")
@@ -96,11 +98,12 @@ def _overlay(params: Any, changes: Any) -> None:
             params[key] = value
 
 
-def _is_edited(params: Any) -> bool:
+def _is_edited(params: Any, but_for_data: bool) -> bool:
     if not (PIPELINES / "presets" / f"{params['preset']}.yaml").exists():
         return True
     untouched = preset_params(params["preset"])
-    _overlay(untouched["data"], {key: params["data"].get(key) for key in ("source", "labels")})
+    if but_for_data or params["data"].get("source") in NAMED_SOURCES:
+        _overlay(untouched["data"], {key: params["data"].get(key) for key in ("source", "labels")})
     return _dump(untouched).split() != _dump(params).split()
 
 
@@ -109,7 +112,7 @@ def _typed(path: Path, workspace: Path) -> str:
     path = path.expanduser().resolve()
     if not path.exists():
         raise InputError(f"There is no {path}. The data is {', '.join(NAMED_SOURCES)}, a folder or a zip.")
-    return str(path.relative_to(workspace) if path.is_relative_to(workspace) else path)
+    return f"./{path.relative_to(workspace)}" if path.is_relative_to(workspace) else str(path)
 
 
 def _make_repository(folder: Path) -> None:

@@ -4,7 +4,7 @@
 #   docker build -f docker/Dockerfile --target serve -t dermai-serve .
 FROM python:3.11-slim AS base
 RUN useradd --create-home --uid 1000 dermai && install -d -o dermai /workspace /artifacts
-ENV PATH=/opt/dermai/bin:$PATH MLFLOW_DISABLE_TELEMETRY=true DVC_NO_ANALYTICS=1
+ENV PATH=/opt/dermai/bin:$PATH MLFLOW_DISABLE_TELEMETRY=true MLFLOW_MODEL_CATALOG_URI="" DVC_NO_ANALYTICS=1
 
 FROM base AS source
 RUN pip install --no-cache-dir uv

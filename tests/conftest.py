@@ -1,5 +1,7 @@
+import io
 import shutil
 
+import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
@@ -64,7 +66,7 @@ def own(tmp_path_factory):
         for cell in writer.book.active["B"]:
             cell.data_type = "s"
     workspace = Workspace(folder / "workspace")
-    workspace.dermai("init", "--data", folder / "photos", "--labels", folder / "labels.xlsx")
+    workspace.dermai("init", "--preset", "demo", "--data", folder / "photos", "--labels", folder / "labels.xlsx")
     workspace.set(
         {
             "backbones": {"a": TINY},
@@ -108,3 +110,15 @@ def page(browser):
     yield page
     page.close()
     assert faults == []
+
+
+@pytest.fixture
+def isic_scorer(monkeypatch):
+    """The official scorer. Its last release for Python 3.11 uses names that pandas and NumPy have since changed."""
+    from isic_challenge_scoring import ClassificationMetric, ClassificationScore
+
+    monkeypatch.setattr(pd.DataFrame, "applymap", pd.DataFrame.map, raising=False)
+    monkeypatch.setattr(np, "trapz", np.trapezoid, raising=False)
+    return lambda truth, submission: ClassificationScore.from_stream(
+        io.StringIO(truth), io.StringIO(submission), ClassificationMetric.BALANCED_ACCURACY
+    )

@@ -67,7 +67,7 @@ def test_a_rate_in_scientific_notation_is_a_number(bare):
 def test_init_keeps_edits(bare, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     bare.set({"train.epochs": 77})
-    init_workspace(bare.root, None, str(data), None)
+    init_workspace(bare.root, None, data, None)
     assert (config(bare).train.epochs, config(bare).data.source) == (77, str(data))
     init_workspace(bare.root, "hub", None, None)
     assert (config(bare).preset, config(bare).data.source) == ("hub", str(data))
@@ -79,7 +79,7 @@ def test_init_keeps_edits(bare, tmp_path_factory):
 def test_init_refuses_data_that_a_stage_would_overwrite(tmp_path, source):
     (tmp_path / source).mkdir(parents=True, exist_ok=True)
     with pytest.raises(InputError, match="Keep the two apart"):
-        init_workspace(tmp_path, "demo", str(tmp_path / source), None)
+        init_workspace(tmp_path, "demo", tmp_path / source, None)
     assert not (tmp_path / "params.yaml").exists()
 
 

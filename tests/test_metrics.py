@@ -1,7 +1,6 @@
 import numpy as np
 import pandas as pd
 import pytest
-from isic_challenge_scoring import ClassificationMetric, ClassificationScore
 from scipy.stats import wilcoxon
 from sklearn import metrics
 
@@ -52,12 +51,11 @@ def test_metrics_equal_scikit_learns_under_any_weights(seed, classes):
             np.testing.assert_allclose(values[name][index], value, atol=1e-7, err_msg=name)
 
 
-def test_metrics_equal_the_isic_scorers():
+def test_metrics_equal_the_isic_scorers(isic_scorer):
     labels, _, _ = case(0, 7)
     probabilities = softmax(np.random.default_rng(0).normal(size=(len(labels), 7)) + 2 * np.eye(7)[labels])
-    truth, scores = (pd.DataFrame(values, columns=list("ABCDEFG")) for values in (np.eye(7)[labels], probabilities))
-    weights = pd.DataFrame({"score_weight": 1.0, "validation_weight": 1.0}, index=truth.index)
-    official = ClassificationScore(truth, scores, weights, ClassificationMetric.BALANCED_ACCURACY)
+    tables = (pd.DataFrame(values, columns=list("ABCDEFG")) for values in (np.eye(7)[labels], probabilities))
+    official = isic_scorer(*(table.add_prefix("ISIC_", axis=0).to_csv(index_label="image") for table in tables))
     values = measure(labels, probabilities, probabilities.argmax(1))
     assert values["balanced_accuracy"][0] == pytest.approx(official.overall)
     np.testing.assert_allclose(values["class_auc"][0], official.per_category["auc"].astype(float))

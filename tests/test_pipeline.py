@@ -93,8 +93,11 @@ def test_a_new_ensemble_trains_nothing_and_test_scoring_can_be_off(workspace):
     assert "no model" in workspace.dermai("promote", "stack", code=2).stderr
 
 
-def test_an_experiment_retrains_one_backbone_and_keeps_its_runs(workspace):
-    output = workspace.run("dvc", "exp", "run", "--temp", "-S", "backbones.a.input_size=24").stdout
+@pytest.mark.parametrize("mode", ["--temp", pytest.param("--queue", marks=pytest.mark.slow)])
+def test_an_experiment_retrains_one_backbone_and_keeps_its_runs(workspace, mode):
+    output = workspace.run("dvc", "exp", "run", mode, "-S", "backbones.a.input_size=24").stdout
+    if mode == "--queue":
+        output = workspace.run("dvc", "exp", "run", "--run-all").stdout
     assert "Running stage 'train@a'" in output
     assert "Running stage 'train@b'" not in output
     sizes = {run.data.params["input_size"] for run in workspace.runs() if run.info.run_name == "tl-a"}

@@ -7,7 +7,6 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ODD_NAMES
-from isic_challenge_scoring import ClassificationMetric, ClassificationScore
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from support import Workspace
@@ -63,16 +62,14 @@ def test_an_unreadable_file_is_reported_and_the_others_answered(trained, test_im
         assert text in done.stderr
 
 
-def test_the_isic_scorer_accepts_the_file_and_finds_our_balanced_accuracy(trained, test_images, tmp_path):
+def test_the_isic_scorer_accepts_the_file_and_finds_our_balanced_accuracy(trained, test_images, tmp_path, isic_scorer):
     stored = trained.table("reports/predictions/tuned.csv")
     names = [f"ISIC_{number:07d}" for number in range(len(stored))]
     for name, row in zip(names, stored.itertuples(), strict=True):
         shutil.copy(test_images / row.label / f"{row.image_id}.png", tmp_path / f"{name}.png")
     submission = trained.dermai("predict", tmp_path, "--model", "tuned", "--format", "isic").stdout
     truth = pd.get_dummies(stored["label"].str.upper(), dtype=float).assign(image=names).to_csv(index=False)
-    score = ClassificationScore.from_stream(
-        io.StringIO(truth), io.StringIO(submission), ClassificationMetric.BALANCED_ACCURACY
-    )
+    score = isic_scorer(truth, submission)
     board = trained.table("reports/leaderboard.csv").set_index("model")
     assert score.overall == pytest.approx(board.loc["tuned", "balanced_accuracy"], abs=1e-5)
 

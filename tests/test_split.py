@@ -35,6 +35,9 @@ def test_split_is_grouped_stratified_and_repeatable(seed):
     assert np.ptp(counts.drop(columns=-1), axis=1).max() <= 6
     shuffled = make_split(table.sample(frac=1, random_state=0).reset_index(drop=True), 0.2, 5, 0)
     assert shuffled.set_index("image_id")["fold"].to_dict() == split.set_index("image_id")["fold"].to_dict()
+    assert make_split(table.assign(lesion_id="x" + table["lesion_id"].str[::-1]), 0.2, 5, 0)["fold"].equals(
+        split["fold"]
+    )
     assert make_split(table, 0.2, 3, 0)["part"].equals(split["part"])
     assert not make_split(table, 0.2, 5, 1)["part"].equals(split["part"])
 

@@ -29,16 +29,20 @@ def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelle
     candidates = [entry for entry in entries if _may_be_table(entry.path)]
     if labels:
         main: Table | None = read_labels(file_entry(labels, str(labels)))
-        tables, _ = _read_tables(candidates + [file_entry(path, path.name) for path in neighbours(labels)])
+        beside = [file_entry(path, path.name) for path in neighbours(labels)]
+        tables, faults = _read_tables([] if main and "lesion_id" in main.columns else candidates + beside)
     else:
         tables, faults = _read_tables(candidates)
-        main = _main_table(tables, faults)
+        main = _main_table(tables)
+        if faults and not main:  # the folders may look like classes, but the table was surely meant to be read
+            raise faults[0]
+    for fault in faults:
+        notice(f"Not used: {fault}")
     if main and "label" not in main.columns:
         raise InputError(f"{main.name} has no column of labels. Name that column label, dx or diagnosis.")
     labelled = _by_table(main, entries) if main else _by_folder(entries)
     for table in tables:
-        # Another label table adds nothing to an explicit one unless that lacks lesion groups.
-        if table is not main and ("label" not in table.columns or not main or "lesion_id" not in main.columns):
+        if "label" not in table.columns or "lesion_id" in table.columns - (main.columns if main else set()):
             _add_columns(labelled, table)
     used = {entry.path for item in labelled for entry in item.files}
     if unused := [entry.path for entry in entries if is_image(entry.path) and entry.path not in used]:
@@ -62,16 +66,12 @@ def _read_tables(entries: Sequence[Entry]) -> tuple[list[Table], list[InputError
     return tables, faults
 
 
-def _main_table(tables: list[Table], faults: list[InputError]) -> Table | None:
+def _main_table(tables: list[Table]) -> Table | None:
     labelled = [table for table in tables if "label" in table.columns]
     labelled = [table for table in labelled if "ham10000_metadata" in table.name.lower()] or labelled
     if len({frozenset((row["image_id"], row.get("label")) for row in table.rows) for table in labelled}) > 1:
         names = ", ".join(table.name for table in labelled)
         raise InputError(f"Several tables hold labels: {names}. Choose one with --labels.")
-    if faults and not labelled:
-        raise faults[0]
-    for fault in faults:
-        notice(f"Not used: {fault}")
     return max(labelled, key=lambda table: len(table.columns), default=None)
 
 
@@ -147,10 +147,12 @@ def _with_ids(labelled: list[Labelled]) -> list[Labelled]:
 
 
 def _add_columns(labelled: list[Labelled], table: Table) -> None:
-    rows = {_stem(_typed_path(row["image_id"])): row for row in table.rows}
-    if "label" in table.columns and "lesion_id" not in table.columns:
-        return
+    """Fill in what the main table lacks. Another table's labels are never taken, nor the split that goes with them."""
+    rows, added = {_stem(_typed_path(row["image_id"])): row for row in table.rows}, set()
     for item in labelled:
-        for column, value in rows.get(_stem(_typed_path(item.row["image_id"])), {}).items():
-            if column != "label" and not (column == "part" and "label" in table.columns):
-                item.row.setdefault(column, value)
+        other = rows.get(_stem(_typed_path(item.row["image_id"])), {})
+        for column in other.keys() - item.row.keys() - ({"label", "part"} if "label" in table.columns else set()):
+            item.row[column] = other[column]
+            added.add(column)
+    if added:
+        notice(f"Took {', '.join(sorted(added))} from {table.name}.")

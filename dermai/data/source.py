@@ -11,10 +11,10 @@ from pathlib import Path, PurePosixPath
 import numpy as np
 import pandas as pd
 
-from dermai.console import progress
+from dermai.console import notice, progress
 from dermai.data.archives import Entry, list_entries
 from dermai.data.diagnoses import class_names, fold, is_ham10000
-from dermai.data.download import DATASETS, download
+from dermai.data.download import download
 from dermai.data.generated import generate
 from dermai.data.images import decode, encode_jpeg, map_images
 from dermai.data.labelling import PARTS, Labelled, label_entries
@@ -39,12 +39,12 @@ def pixel_hash(pixels: np.ndarray) -> str:
 
 @contextmanager
 def open_dataset(source: str | Path, labels: Path | None = None, generated_lesions: int = 600) -> Iterator[Dataset]:
-    """Read and check every image and label. All faults are reported together."""
+    """Read and check every image and label, of a path or a named source. All faults are reported together."""
     with ExitStack() as stack:
         if source == "generated":
             entries = _generated(generated_lesions)
         else:
-            entries = list_entries(download(source) if source in DATASETS else Path(source), stack)
+            entries = list_entries(source if isinstance(source, Path) else download(source), stack)
         yield _checked(label_entries(entries, labels))
 
 
@@ -109,6 +109,8 @@ def _checked(labelled: list[Labelled]) -> Dataset:
             f"{row['where']}: {row['image_id']} has no split, as others do" for row in rows if "part" not in row
         ]
     raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
+    if not any("lesion_id" in row or "patient_id" in row for row in rows):
+        notice("The labels have no lesion or patient ids, so each image counts as a lesion of its own.")
     return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good})
 
 

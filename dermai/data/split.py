@@ -18,7 +18,10 @@ Pairs = Sequence[tuple[str, str]]
 
 
 def find_groups(table: pd.DataFrame, pairs: Pairs = ()) -> np.ndarray:
-    """Images linked by lesion, patient, equal pixels or `pairs` get one name: their first lesion id."""
+    """Images linked by lesion, patient, equal pixels or `pairs` get one name: their first image id.
+
+    Lesion ids differ between the copies of a data set, and the split must not.
+    """
     rows = pd.Series(np.arange(len(table)), table["image_id"].to_numpy())
     links = [np.array([(rows[first], rows[second]) for first, second in pairs], int).reshape(-1, 2)]
     for column in table.columns.intersection(GROUPING_COLUMNS):
@@ -27,7 +30,7 @@ def find_groups(table: pd.DataFrame, pairs: Pairs = ()) -> np.ndarray:
         links.append(np.column_stack([known, known.groupby(keys[keys != ""]).transform("first")]))
     edges = np.concatenate(links).astype(int)
     _, components = connected_components(coo_array((np.ones(len(edges)), tuple(edges.T)), (len(table),) * 2), False)
-    return table["lesion_id"].groupby(components).transform("min").to_numpy()
+    return table["image_id"].groupby(components).transform("min").to_numpy()
 
 
 def deal(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:

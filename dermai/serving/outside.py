@@ -25,7 +25,7 @@ from dermai.tracking.store import has_store, open_store
 RESAMPLES = 1000
 
 
-def evaluate_outside(source: str, labels: Path | None, ref: str | None) -> dict[str, Any]:
+def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -> dict[str, Any]:
     predictor = load_predictor(ref)
     model = predictor.model
     notice(NOTICE + f" {GENERATED}" * model.generated)
@@ -65,7 +65,12 @@ def evaluate_outside(source: str, labels: Path | None, ref: str | None) -> dict[
         "left_out": left_out,
     }
     if has_store():
-        _log(predictor, source, value_digest(table[["pixel_hash", "label", "lesion_id"]].to_numpy().tolist()), result)
+        _log(
+            predictor,
+            str(source),
+            value_digest(table[["pixel_hash", "label", "lesion_id"]].to_numpy().tolist()),
+            result,
+        )
     return result
 
 

@@ -5,12 +5,14 @@ import sqlite3
 import subprocess
 import sys
 from contextlib import AbstractContextManager, closing, nullcontext
+from itertools import product
 from pathlib import Path
 from typing import Any
 
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
+from sqlalchemy import URL
 
 from dermai.console import notice
 from dermai.files import replacing
@@ -60,24 +62,29 @@ def _local_uri(folder: Path) -> str:
         with locked():
             if not database.exists():
                 with replacing(database) as temporary:  # a half-made schema cannot be mended
-                    SqlAlchemyStore(f"sqlite:///{temporary}", folder.as_uri()).engine.dispose()
+                    SqlAlchemyStore(_sqlite_uri(temporary), folder.as_uri()).engine.dispose()
     _follow_move(database)
-    return f"sqlite:///{database}"
+    return _sqlite_uri(database)
+
+
+def _sqlite_uri(path: Path) -> str:
+    return URL.create("sqlite", database=str(path)).render_as_string()
 
 
 def _follow_move(database: Path) -> None:
     """After the workspace has moved, point the store at the artifacts that moved with it."""
     new = database.parent.as_uri()
     with closing(sqlite3.connect(database, timeout=60)) as connection, connection:
-        (default,) = connection.execute("SELECT artifact_location FROM experiments WHERE experiment_id = 0").fetchone()
-        old = default.removesuffix("/0")
-        if old != new:
-            for table, column in _PATH_COLUMNS.items():
-                connection.execute(
-                    f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
-                    f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
-                    {"old": old, "new": new},
-                )
+        ours = "SELECT name, artifact_location FROM experiments WHERE name LIKE 'dermai%'"
+        moved = {
+            place.removesuffix(f"/{name}") for name, place in connection.execute(ours) if place.endswith(f"/{name}")
+        }
+        for old, (table, column) in product(moved - {new}, _PATH_COLUMNS.items()):
+            connection.execute(
+                f"UPDATE {table} SET {column} = :new || substr({column}, length(:old) + 1) "
+                f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
+                {"old": old, "new": new},
+            )
 
 
 def serve_ui(port: int) -> None:

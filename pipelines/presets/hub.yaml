@@ -28,4 +28,4 @@ ensembles:
     members: [aetl-resnet50, aetl-dinov2_small, aetl-inception_v3, aetl-efficientnet_b3, aetl-vit_base, aetl-densenet201]
 tune: {trials: 100}
 studies:
-  leakage: {backbones: [resnet18, efficientnet_b3], input_size: 112}
+  leakage: {backbones: [resnet18, efficientnet_b3], input_size: 112, seeds: 3, epochs: 10}

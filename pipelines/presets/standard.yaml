@@ -15,4 +15,4 @@ backbones:
   efficientnet_b3: {weights: keras, input_size: 112}
 tune: {trials: 100}
 studies:
-  leakage: {input_size: 112}
+  leakage: {input_size: 112, seeds: 3, epochs: 10}
