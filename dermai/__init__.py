@@ -19,6 +19,7 @@ for _name, _value in {
     "MLFLOW_MODEL_CATALOG_URI": "",  # or its server fetches a price list
     "MLFLOW_UV_AUTO_DETECT": "false",  # or a model would require all of the checkout's lock file
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",  # the default takes minutes to report a server that is down
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "TF_CPP_MIN_LOG_LEVEL": "3",

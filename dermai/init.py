@@ -87,7 +87,7 @@ def _dump(params: Any) -> str:
 def _overlay(params: Any, changes: Any) -> None:
     """In place, which keeps the comments. A roster is replaced whole."""
     for key, value in changes.items():
-        if key in ROSTERS and isinstance(value, dict):
+        if key in ROSTERS:
             last = params[key].ca.items.get(list(params[key])[-1])
             params[key] = value
             if last:

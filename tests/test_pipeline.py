@@ -130,8 +130,15 @@ def test_the_studies_reach_the_report_and_are_never_registered(trained, workspac
     workspace.dermai("study", "leakage")
     table = workspace.table("reports/leakage.csv")
     assert len(table) == 3 * 3 * 2
-    means = table.groupby("protocol")[["balanced_accuracy", "unseen_balanced_accuracy"]].mean()
-    assert means.loc["paper", "balanced_accuracy"] > means.drop("paper").max().max() + 0.05
+    inflation = (
+        (table["balanced_accuracy"] - table["unseen_balanced_accuracy"])
+        .groupby([table["protocol"], table["model"]])
+        .mean()
+    )
+    summary = pd.DataFrame(json.loads((workspace.root / "reports/leakage.json").read_text())["summary"])
+    reported = summary.query("metric == 'inflation_balanced_accuracy'").set_index(["protocol", "model"])["value"]
+    assert reported.to_dict() == pytest.approx(inflation.to_dict(), abs=1e-5)
+    assert inflation["paper"].mean() > max(inflation["lesion"].mean(), 0)
     assert {run.info.run_name.startswith("LEAKY") for run in workspace.runs("dermai-leakage-study")} == {True, False}
     workspace.dermai("study", "training-size")
     assert workspace.table("reports/training_size.csv").groupby("model")["folds"].apply(list).tolist() == [[2, 3]] * 3

@@ -95,10 +95,11 @@ def test_lesion_groups_are_found_beside_the_label_file(tmp_path):
     assert read(tmp_path / "images", tmp_path / "tables/truth.csv") == ROWS
 
 
-def test_excel_with_a_cover_sheet_and_a_title(tmp_path):
+def test_excel_with_a_cover_sheet_a_title_and_merged_cells(tmp_path):
     with pd.ExcelWriter(make(tmp_path, IMAGES) / "labels.xlsx") as writer:
         pd.DataFrame([["About this file"]]).to_excel(writer, sheet_name="Cover")
         pd.read_csv(io.StringIO(CSV)).to_excel(writer, sheet_name="Labels", startrow=3)
+        writer.sheets["Labels"].merge_cells("C5:C6")
     assert read(tmp_path) == ROWS
 
 

@@ -83,7 +83,7 @@ def list_entries(source: Path, stack: ExitStack) -> list[Entry]:
         raise InputError(f"There is no folder or zip {source}.")
     if not source.is_dir():
         return list(_zip_entries(source, source.name, PurePosixPath(), stack))
-    entries = []
+    entries: list[Entry] = []
     for path in walk(source):
         name = path.relative_to(source).as_posix()
         if path.suffix.lower() == ".zip":

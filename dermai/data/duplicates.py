@@ -90,7 +90,7 @@ def compare(first: Description, second: Description) -> tuple[int, float]:
     side = len(second.grey)
     moved = cv2.warpAffine(first.grey, warp, (side, side), borderMode=cv2.BORDER_REPLICATE)
     centre = cv2.circle(np.zeros((side, side), np.uint8), (side // 2, side // 2), side // 2 - 2, 1, -1)
-    shared = (cv2.warpAffine(centre, warp, (side, side)) & centre) > 0  # the corners may hold the lens's rim
+    shared = cv2.warpAffine(centre, warp, (side, side)) * centre > 0  # the corners may hold the lens's rim
     if shared.mean() < 0.1:
         return matches, 0.0
     details = (_unit(_band(grey, 0.8, 2.0)[shared]) for grey in (moved, second.grey))

@@ -74,7 +74,7 @@ def _to_srgb(image: Image.Image) -> Image.Image:
         source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
         applies = source.profile.xcolor_space.strip() == image.mode
         if applies and "sRGB" not in (source.profile.profile_description or ""):
-            image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), 0, "RGB") or image
+            image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

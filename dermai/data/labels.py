@@ -90,7 +90,14 @@ def _readings(entry: Entry) -> Iterator[Iterable[Sequence[Any]]]:
     if entry.path.suffix.lower() in WORKBOOK_SUFFIXES:
         workbook = CalamineWorkbook.from_filelike(io.BytesIO(content))
         for name in workbook.sheet_names:
-            yield workbook.get_sheet_by_name(name).to_python(skip_empty_area=False)
+            merges = entry.path.suffix.lower() != ".ods"  # the library cannot list them there
+            sheet = workbook.get_sheet_by_name(name, load_merged_cells=merges)
+            rows = sheet.to_python(skip_empty_area=False)
+            # A lesion id merged over its photos' rows belongs to each of them.
+            for (top, left), (bottom, _) in sheet.merged_cell_ranges if merges else ():
+                for cells in rows[top + 1 : bottom + 1]:
+                    cells[left : left + 1] = rows[top][left : left + 1]
+            yield rows
     else:
         text = content.decode("utf-8-sig")
 

@@ -55,7 +55,12 @@ def number(value: float, low: float | None = None, high: float | None = None, fo
     def text(figure: float | None) -> str:
         return format(figure, form).replace("-", "−")  # noqa: RUF001
 
-    return Cell(text(value), "" if pd.isna(low) else f"{text(low)} to {text(high)}", float(value))
+    # If every resample agrees, the sample is too small to show any spread: that is no certainty.
+    return Cell(text(value), "" if pd.isna(low) or low == high else f"{text(low)} to {text(high)}", float(value))
+
+
+def p_value(value: float) -> Cell:
+    return Cell("< 0.0001", value=value) if value < 1e-4 else number(value, form=".4f")
 
 
 def _cell(value: Any) -> Cell:
@@ -92,7 +97,8 @@ class Table:
         def escape(text: Any) -> str:
             return re.sub(r"(?s).", lambda match: _LATEX.get(match[0], match[0]), str(text))
 
-        header, *body = (" & ".join(map(escape, cells)) + r" \\" for cells in (self.columns, *self.rows))
+        lines_of_cells: list[Sequence[Any]] = [self.columns, *self.rows]
+        header, *body = (" & ".join(map(escape, cells)) + r" \\" for cells in lines_of_cells)
         alignment = "".join("l" if cell.value is None else "r" for cell in self.rows[0])
         lines = [r"\begin{table}", rf"\caption{{{escape(self.caption)}}}", rf"\begin{{tabular}}{{{alignment}}}"]
         return "\n".join(

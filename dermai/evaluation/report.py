@@ -9,7 +9,7 @@ from matplotlib.figure import Figure
 
 from dermai.data.diagnoses import full_name
 from dermai.evaluation import figures
-from dermai.evaluation.display import TITLES, Table, number, spread
+from dermai.evaluation.display import TITLES, Table, number, p_value, spread
 from dermai.evaluation.figures import Answers
 from dermai.evaluation.metrics import HEADLINE, PER_CLASS
 from dermai.evaluation.results import FAMILIES
@@ -179,6 +179,6 @@ def _comparison(row: Mapping[str, Any]) -> dict[str, Any]:
     return record | {
         "Difference": number(row["value"], row["low"], row["high"], "+.3f"),
         "Rank-biserial r": number(row["rank_biserial"], form="+.2f"),
-        "Wilcoxon p": number(row["p"], form=".4f"),
-        "Holm-corrected p": number(row["p_holm"], form=".4f"),
+        "Wilcoxon p": p_value(row["p"]),
+        "Holm-corrected p": p_value(row["p_holm"]),
     }

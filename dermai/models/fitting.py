@@ -63,7 +63,7 @@ def fit(
                 bar.update()
             if not np.isfinite(losses).all():
                 raise InputError(f"{name}: the loss is no longer a number. Lower learning_rate in params.yaml.")
-            values = np.mean(losses), *_validate(model, load, task, settings.batch_size)
+            values = float(np.mean(losses)), *_validate(model, load, task, settings.batch_size)
             curves.append(dict(zip(CURVE_NAMES, map(float, values), strict=True)))
             if checkpoint:
                 _save(model, curves, checkpoint)

@@ -63,9 +63,9 @@ def to_onnx(model: Any) -> bytes:
     def describe(name: str, tensor: Any) -> Any:
         return helper.make_tensor_value_info(name, TensorProto.FLOAT, ["batch", *tensor.shape[1:]])
 
-    inputs = list(map(describe, names, model.inputs))
+    fed = list(map(describe, names, model.inputs))
     outputs = [describe(name, tensor) for name, tensor in model.output.items()]
-    whole = helper.make_graph(graph.nodes, "dermai", inputs, outputs, graph.constants)
+    whole = helper.make_graph(graph.nodes, "dermai", fed, outputs, graph.constants)
     return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9).SerializeToString()
 
 

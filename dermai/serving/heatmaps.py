@@ -20,11 +20,15 @@ def heat_map(head: Session, features: dict[str, np.ndarray], predicted: int) -> 
         heat -= heat.min()
     else:
         # Class activation is the slope of the class's logit as the pooled features lean towards one cell's.
-        maps = (features[f"map{index}"][0] for index in range(sum(name.startswith("map") for name in features)))
-        cells = np.concatenate([_cells(values) for values in maps], axis=-1).reshape(GRID**2, -1)
-        logits = head.run(["logits"], pooled=np.vstack([pooled, pooled + STEP * (cells - pooled)]))["logits"].mean(1)
+        # Only the deepest map leans: shallow ones mark position as much as content.
+        maps = [features[f"map{index}"][0] for index in range(sum(name.startswith("map") for name in features))]
+        deepest = max((index for index, values in enumerate(maps) if len(values) > 1), default=0)
+        start, (side, _, channels) = sum(values.shape[-1] for values in maps[:deepest]), maps[deepest].shape
+        cells, leaning = maps[deepest].reshape(-1, channels), np.repeat(pooled, 1 + side**2, axis=0)
+        leaning[1:, start : start + channels] += STEP * (cells - cells.mean(0))
+        logits = head.run(["logits"], pooled=leaning)["logits"].mean(1)
         evidence = logits[:, predicted] - logits.mean(1)
-        heat = np.maximum(evidence[1:] - evidence[0], 0).reshape(GRID, GRID)
+        heat = _resize(np.maximum(evidence[1:] - evidence[0], 0).reshape(side, side), GRID, GRID)
     return heat / (heat.max() + 1e-12)
 
 
@@ -32,12 +36,6 @@ def _resize(values: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(
         values, (width, height), interpolation=cv2.INTER_AREA if len(values) > height else cv2.INTER_LINEAR
     )
-
-
-def _cells(values: np.ndarray) -> np.ndarray:
-    """A map with any number of channels on the grid. OpenCV takes only so many, so it resizes an identity."""
-    resampling = _resize(np.eye(len(values), dtype=np.float32), len(values), GRID)
-    return resampling @ np.tensordot(resampling, values, 1)
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> bytes:

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from mlflow import MlflowClient
 
 from dermai import NOTICE
 from dermai.console import notice, progress
@@ -20,7 +21,7 @@ from dermai.files import value_digest
 from dermai.serving.predictor import GENERATED, Predictor
 from dermai.serving.references import load_predictor
 from dermai.tracking.runs import Experiment, log
-from dermai.tracking.store import has_store, open_store
+from dermai.tracking.store import has_store, writing
 
 RESAMPLES = 1000
 
@@ -65,12 +66,9 @@ def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -
         "left_out": left_out,
     }
     if has_store():
-        _log(
-            predictor,
-            str(source),
-            value_digest(table[["pixel_hash", "label", "lesion_id"]].to_numpy().tolist()),
-            result,
-        )
+        digest = value_digest(table[["pixel_hash", "label", "lesion_id"]].to_numpy().tolist())
+        with writing() as client:
+            _log(client, predictor, str(source), digest, result)
     return result
 
 
@@ -93,8 +91,7 @@ def _class_numbers(labels: pd.Series, classes: list[str]) -> pd.Series:
     return labels.map(lambda name: numbers[code(name)])
 
 
-def _log(predictor: Predictor, source: str, data_digest: str, result: dict[str, Any]) -> None:
-    client = open_store()
+def _log(client: MlflowClient, predictor: Predictor, source: str, data_digest: str, result: dict[str, Any]) -> None:
     experiment, key = Experiment(client, "dermai-evaluations"), value_digest(predictor.model.digest, data_digest)
     if key not in experiment.runs:
         with experiment.new_run(

@@ -19,7 +19,8 @@ def load_predictor(ref: str | None) -> Predictor:
         return Predictor(model, [Path(ref)], f"export {model.digest[:8]}")
 
     from dermai.tracking.registry import find, with_members  # an exported folder needs no MLflow
-    from dermai.tracking.store import open_store
+    from dermai.tracking.store import reading
 
-    found = find(open_store(), ref)
-    return Predictor(found.model(), with_members(found.folder(), found.client), found.uri, found.version.run_id)
+    with reading() as client:
+        found = find(client, ref)
+        return Predictor(found.model(), with_members(found.folder(), client), found.uri, found.version.run_id)

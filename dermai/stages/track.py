@@ -19,7 +19,7 @@ from dermai.stamps import current_study
 from dermai.tracking.models import log_model, register_version
 from dermai.tracking.registry import CURRENT, current_models, registered_name
 from dermai.tracking.runs import Experiment, log
-from dermai.tracking.store import EXPERIMENT, git_value, locked, open_store
+from dermai.tracking.store import EXPERIMENT, git_value, writing
 from dermai.workspace import (
     FIGURES,
     LEADERBOARD,
@@ -39,9 +39,7 @@ MODEL_ID, RESULTS = "dermai.model_id", "dermai.results"
 
 
 def run(config: Config) -> None:
-    with locked():
-        client = open_store()
-        mlflow.set_tracking_uri(client.tracking_uri)
+    with writing() as client:
         _track_models(config, client)
         _track_report(config, client)
         _track_studies(config, client)
@@ -50,7 +48,8 @@ def run(config: Config) -> None:
 
 
 def _track_models(config: Config, client: MlflowClient) -> None:
-    experiment, logged, folders = Experiment(client, EXPERIMENT), {}, model_folders(config)
+    experiment, folders = Experiment(client, EXPERIMENT), model_folders(config)
+    logged: dict[str, str] = {}
     mlflow.set_experiment(experiment_id=experiment.id)
     locate = locator([NETWORKS, *(TRAINED / name for name in config.backbones)])
     scores, origin, keys = _scores(), _origin(), set()

@@ -27,7 +27,7 @@ from dermai.tracking.registry import (
     current_models,
     find,
 )
-from dermai.tracking.store import git_value, locked, open_store
+from dermai.tracking.store import git_value, writing
 from dermai.workspace import PARAMS, require_root
 
 HISTORY = "champions"
@@ -37,8 +37,7 @@ Say = Callable[[str], None]
 
 def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> None:
     config = load_config(require_root() / PARAMS)
-    with locked():
-        client = open_store()
+    with writing() as client:
         candidate, champion = find(client, ref) if ref else _best(client), aliased(client, CHAMPION_MODEL, CHAMPION)
         model = candidate.model()
         if champion and champion.model().digest == model.digest:
@@ -60,8 +59,7 @@ def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> No
 
 
 def rollback(reason: str | None, say: Say) -> None:
-    with locked():
-        client = open_store()
+    with writing() as client:
         champion = find(client, None)
         history = _history(client, champion)[:-1]
         if not history:

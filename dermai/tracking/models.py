@@ -6,6 +6,7 @@ import warnings
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
 import mlflow
 import pandas as pd
@@ -32,7 +33,7 @@ def log_model(
     run_id: str, model: SavedModel, locate: Locator, validation: pd.DataFrame, logged: Mapping[str, str]
 ) -> str:
     """`logged` gives the logged model of each member. Returns this one's id."""
-    outputs = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
+    outputs: list[Any] = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
     outputs += [ColSpec("string", "not_ruled_out"), ColSpec("boolean", "unfamiliar"), ColSpec("string", "warning")]
     with tempfile.TemporaryDirectory() as temporary, mlflow.start_run(run_id):
         bundle, code = Path(temporary, "model"), Path(temporary, "dermai")

@@ -4,17 +4,21 @@ import os
 import sqlite3
 import subprocess
 import sys
-from contextlib import AbstractContextManager, closing, nullcontext
+from collections.abc import Iterator
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import product
 from pathlib import Path
 from typing import Any
 
+import mlflow
 from filelock import FileLock
 from mlflow import MlflowClient
+from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import URL
 
 from dermai.console import notice
+from dermai.errors import InputError
 from dermai.files import replacing
 from dermai.workspace import find_root, require_root
 
@@ -43,6 +47,26 @@ def locked() -> AbstractContextManager[Any]:
 def open_store() -> MlflowClient:
     uri = SERVER or _local_uri(require_root().resolve() / "mlruns")
     return MlflowClient(uri, uri)
+
+
+@contextmanager
+def reading() -> Iterator[MlflowClient]:
+    try:
+        yield open_store()
+    except MlflowException as error:
+        raise InputError(f"The MLflow store failed: {error.message}") from error
+
+
+@contextmanager
+def writing() -> Iterator[MlflowClient]:
+    """Logging and registering a model use MLflow's global store, whatever the client's is."""
+    with locked(), reading() as client:
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        mlflow.set_tracking_uri(client.tracking_uri)
+        try:
+            yield client
+        finally:
+            mlflow.set_tracking_uri(before)  # type: ignore[arg-type]
 
 
 def experiment_id(client: MlflowClient, name: str) -> str:
@@ -92,9 +116,19 @@ def serve_ui(port: int) -> None:
     if client.tracking_uri.startswith(("http:", "https:")):
         notice("MLFLOW_TRACKING_URI names a server. Open that address in a browser.")
         return
-    notice(f"Starting the MLflow UI at http://127.0.0.1:{port}/#/experiments/{experiment_id(client, EXPERIMENT)}/runs")
+    page = f"#/experiments/{experiment_id(client, EXPERIMENT)}/runs?workflowType=machine_learning"
+    notice(f"Starting the MLflow UI at http://127.0.0.1:{port}/{page}")
     options = ["--backend-store-uri", client.tracking_uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    command = [sys.executable, "-m", "mlflow", "server", "--no-serve-artifacts", *options]
+    command = [
+        sys.executable,
+        "-m",
+        "mlflow",
+        "server",
+        "--no-serve-artifacts",
+        "--uvicorn-opts",
+        "--log-level warning",
+        *options,
+    ]
     os.chdir(find_root() or Path.cwd())
     os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 
