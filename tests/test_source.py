@@ -58,8 +58,8 @@ def read(source, labels=None, columns=("image_id", "lesion_id", "label")):
         pd.read_csv(io.StringIO(CSV)).to_csv(),
         CSV.replace("a1", "a1.png").replace("a2", "C:\\photos\\A2.PNG").replace("\nb,", "\nb.jpg,"),
         CSV.replace("mel", "Melanoma").replace("nv", "Melanocytic nevi").replace("bcc", "basal_cell_carcinoma"),
-        CSV + "b,L2,nv\n",
-        "image,lesion_id,NV,MEL,BCC,UNK\na1,L1,0.0,1.0,0.0,0\na2,L1,0,1,0,0\nb,L2,1,0,0,0\nc,L3,0,0,1,0\n",
+        CSV + "b,L2,nv.\n",
+        "image,lesion_id,NV,MEL,BCC,UNK\na1,L1,0.0,1.0,0.0,0\na2,L1,0.00E+00,1.00E+00,0,0\nb,L2,1,0,0,0\nc,L3,0,0,1,0\n",
     ],
 )
 def test_tables_as_people_save_them(tmp_path, text):
@@ -178,6 +178,21 @@ def test_actinic_keratosis_and_carcinoma_merge_only_in_ham10000():
     labels = ["Solar or actinic keratosis", "Squamous cell carcinoma, NOS"]
     assert list(class_names(labels, ham10000=True).values()) == ["akiec", "akiec"]
     assert list(class_names(labels, ham10000=False).values()) == ["ak", "scc"]
+
+
+def test_signs_keep_classes_apart():
+    labels = ["melanoma+", "melanoma-", "Melanoma?", "melanoma"]
+    assert list(class_names(labels, ham10000=False).values()) == labels
+
+
+def test_full_diagnosis_names_get_their_codes():
+    names = {
+        "Actinic keratoses and intraepithelial carcinoma / Bowen's disease": "akiec",
+        "Benign keratosis-like lesions (bkl)": "bkl",
+        "Benign soft tissue proliferations - Vascular": "vasc",
+        "Melanoma, NOS": "mel",
+    }
+    assert class_names(list(names), ham10000=False) == names
 
 
 def test_our_tables_keep_text_and_hold_no_formula(tmp_path):

@@ -43,8 +43,9 @@ def fold(text: str) -> str:
 
 def code(label: str) -> str:
     """A known diagnosis's code. Any other label is just folded."""
-    words = " ".join(re.findall(r"[^\W_]+", re.sub(rf"\(({'|'.join(FULL_NAMES)})\)", "", fold(label))))
-    known = (name for name, pattern in _PATTERNS.items() if re.fullmatch(pattern, words))
+    # Only punctuation between words goes: "melanoma+", "melanoma-" and "melanoma?" are three other labels.
+    words = fold(re.sub(rf"\(({'|'.join(FULL_NAMES)})\)|[_/,()'\u2019&]|\b ?- ?\b|\.$", " ", fold(label)))
+    known = (name for name, pattern in _PATTERNS.items() if words == name or re.fullmatch(pattern, words))
     return next(known, fold(label))
 
 

@@ -160,20 +160,26 @@ def _check_one_label(name: str, candidates: list[tuple[str, list[str]]]) -> None
             raise InputError(f"{name}: both {first!r} and {other!r} could be the label. Rename the one that is not.")
 
 
-def _one_hot(name: str, columns: dict[str, list[str]], lines: list[int]) -> dict[str, list[str]]:
-    def is_flag(cell: str) -> bool:
-        return bool(re.fullmatch(r"([01]([.,]0*)?|true|false)?", cell.lower()))
+def _flag(cell: str) -> bool | None:
+    """What a cell of a one-hot table says, or None if it is neither 0 nor 1."""
+    try:
+        number = float({"": "0", "false": "0", "true": "1"}.get(cell.lower(), cell.replace(",", ".")))
+    except ValueError:
+        return None
+    return bool(number) if number in (0, 1) else None
 
+
+def _one_hot(name: str, columns: dict[str, list[str]], lines: list[int]) -> dict[str, list[str]]:
     def holds_flags(header: str, cells: list[str]) -> bool:
-        return code(header) in FULL_NAMES or (any(cells) and all(map(is_flag, cells)))
+        return code(header) in FULL_NAMES or (any(cells) and None not in map(_flag, cells))
 
     flags = {header: cells for header, cells in columns.items() if holds_flags(header, cells)}
     if len(flags) < 2:
         return {}
     labels = []
     for line, *cells in zip(lines, *flags.values(), strict=True):
-        marked = [header for header, cell in zip(flags, cells, strict=True) if cell.lower().startswith(("1", "t"))]
-        if len(marked) > 1 or not all(map(is_flag, cells)):
+        marked = [header for header, cell in zip(flags, cells, strict=True) if _flag(cell)]
+        if len(marked) > 1 or None in map(_flag, cells):
             raise InputError(f"{name} line {line}: one of {', '.join(flags)} must be 1, and the others 0.")
         labels.append(marked[0] if marked else "")
     return {"label": labels}
