@@ -1,3 +1,6 @@
+import os
+import shutil
+
 import pytest
 from ruamel.yaml import YAML
 from support import REPOSITORY, Workspace
@@ -5,6 +8,7 @@ from support import REPOSITORY, Workspace
 from dermai.config import load_config
 from dermai.errors import InputError
 from dermai.init import PIPELINES, init_workspace
+from dermai.stages import prepare
 from dermai.stamps import code_stamp
 
 
@@ -102,3 +106,31 @@ def test_training_is_stamped_with_just_the_code_it_uses(module, retrains, monkey
     monkeypatch.setattr(stamps, "file_digest", lambda path: "edited" if path.match(f"{module}.py") else digest(path))
     monkeypatch.setattr(stamps, "_read_module", stamps._read_module.__wrapped__)
     assert (code_stamp("train") != before) == retrains
+
+
+def test_stamps_follow_the_bytes_of_data_labels_and_weights(bare, tmp_path_factory, monkeypatch):
+    outside = tmp_path_factory.mktemp("outside")
+    files = {name: outside / name for name in ("photos/a.jpg", "labels.csv", "weights.h5")}
+    (outside / "photos").mkdir()
+    for path in files.values():
+        path.write_text("old")
+    settings = {
+        "data.source": outside / "photos",
+        "data.labels": files["labels.csv"],
+        "backbones.mobilenet.weights": files["weights.h5"],
+    }
+    bare.set({key: str(path) for key, path in settings.items()})
+    monkeypatch.chdir(bare.root)
+
+    def stamps():
+        prepare.run(config(bare))
+        return {path.name: path.read_text() for path in (bare.root / "stamps").rglob("*") if path.is_file()}
+
+    for name, stamp in zip(files, ("source", "source", "mobilenet"), strict=True):
+        before, status = stamps(), files[name].stat()
+        files[name].write_text("new")
+        os.utime(files[name], ns=(status.st_atime_ns, status.st_mtime_ns))  # as `cp -p` would
+        assert {key for key, value in stamps().items() if value != before[key]} == {stamp}
+    before = stamps()
+    shutil.rmtree(outside)
+    assert stamps() == before

@@ -7,7 +7,7 @@ import pandas as pd
 import pytest
 from support import SHARED, Workspace, encoded, needs_shared, picture
 
-from dermai.data.archives import file_entry, list_entries
+from dermai.data.archives import file_entry, find_images, list_entries
 from dermai.data.diagnoses import class_names
 from dermai.data.labelling import label_entries
 from dermai.data.labels import read_labels
@@ -112,6 +112,13 @@ def test_folders_give_the_split_and_tell_equal_names_apart(tmp_path):
         [names[0], "Benign", "train"],
         [names[1], "malignant", "train"],
     ]
+
+
+def test_images_with_a_wrong_or_no_extension_are_not_passed_over(tmp_path):
+    kinds = {"a/one": "JPEG", "a/two.dat": "BMP", "b/three.jpg": "WEBP", "b/four.bak": "WEBP", "b/five.txt": "TIFF"}
+    make(tmp_path, {name: encoded(picture(len(name) + ord(name[3])), kind) for name, kind in kinds.items()})
+    make(tmp_path, {"b/notes.txt": "BM and other remarks"})
+    assert len(read(tmp_path)) == len(find_images([tmp_path])) == 5
 
 
 def test_every_fault_is_listed_at_once(tmp_path):

@@ -6,12 +6,12 @@ import tempfile
 import zipfile
 import zlib
 from collections.abc import Callable, Iterable, Iterator
-from contextlib import ExitStack
+from contextlib import ExitStack, suppress
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path, PurePath, PurePosixPath
+from functools import cached_property, partial
+from pathlib import Path, PurePosixPath
 
-from dermai.data.images import SUFFIXES, UNREAD_SUFFIXES, check_file_size, read_file
+from dermai.data.images import IMAGE_SUFFIXES, check_file_size, read_file, starts_as_image
 from dermai.errors import InputError, LimitError
 
 WORKBOOK_SUFFIXES = {".xlsx", ".xlsm", ".xls", ".ods"}
@@ -27,6 +27,14 @@ class Entry:
     path: PurePosixPath
     """Where the file is inside its source. It is only ever a name: nothing is written to it."""
     read: Callable[[], bytes]
+
+    @cached_property
+    def is_image(self) -> bool:
+        """By its extension or, if that is lost or wrong, by its content."""
+        suffix = self.path.suffix.lower()
+        with suppress(InputError):
+            return suffix in IMAGE_SUFFIXES or (suffix not in TABLE_SUFFIXES and starts_as_image(self.read()))
+        return False
 
 
 def is_hidden(name: str) -> bool:
@@ -53,15 +61,11 @@ def neighbours(labels: Path) -> list[Path]:
     return [path for path in found if path != labels and not is_hidden(path.name) and path.is_file()]
 
 
-def is_image(path: PurePath) -> bool:
-    return path.suffix.lower() in SUFFIXES | UNREAD_SUFFIXES
-
-
 def find_images(paths: Iterable[Path]) -> list[Path]:
     """Files as they are named, and the images below folders."""
     files = []
     for path in paths:
-        found = list(filter(is_image, walk(path))) if path.is_dir() else [path]
+        found = [file for file in walk(path) if file_entry(file, file.name).is_image] if path.is_dir() else [path]
         if not found:
             raise InputError(f"There are no images in {path}.")
         files += found

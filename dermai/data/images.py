@@ -18,9 +18,9 @@ from dermai.errors import InputError, LimitError
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 400 * 2**20
 FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 # Pictures that we cannot read count as images too, so that they are reported and not passed over.
-UNREAD_SUFFIXES = {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
 CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 Item = TypeVar("Item")
@@ -59,6 +59,12 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
         raise InputError("not a JPEG, PNG, TIFF, BMP or WebP image") from error
     except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError) as error:
         raise InputError(f"the image is cut off or damaged ({error})") from error
+
+
+def starts_as_image(content: bytes) -> bool:
+    return content.startswith((b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*")) or (
+        content[8:12] == b"WEBP" or (content[:2] == b"BM" and content[6:10] == bytes(4))
+    )
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:

@@ -8,8 +8,9 @@ from itertools import takewhile
 from pathlib import Path, PurePosixPath
 
 from dermai.console import notice
-from dermai.data.archives import TABLE_SUFFIXES, Entry, file_entry, is_image, neighbours
+from dermai.data.archives import TABLE_SUFFIXES, Entry, file_entry, neighbours
 from dermai.data.diagnoses import NO_LESION, fold
+from dermai.data.images import IMAGE_SUFFIXES
 from dermai.data.labels import NoHeader, Row, Table, read_labels
 from dermai.errors import InputError
 
@@ -45,7 +46,7 @@ def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelle
         if "label" not in table.columns or "lesion_id" in table.columns - (main.columns if main else set()):
             _add_columns(labelled, table)
     used = {entry.path for item in labelled for entry in item.files}
-    if unused := [entry.path for entry in entries if is_image(entry.path) and entry.path not in used]:
+    if unused := [entry.path for entry in entries if entry.is_image and entry.path not in used]:
         notice(f"Left out {len(unused)} image files that have no label, such as {unused[0]}.")
     return labelled
 
@@ -76,7 +77,7 @@ def _main_table(tables: list[Table]) -> Table | None:
 
 
 def _without_suffix(path: PurePosixPath) -> PurePosixPath:
-    return path.with_suffix("") if is_image(path) else path
+    return path.with_suffix("") if path.suffix.lower() in IMAGE_SUFFIXES else path
 
 
 def _typed_path(image_id: str) -> PurePosixPath:
@@ -115,7 +116,7 @@ def _closeness(typed: PurePosixPath, path: PurePosixPath) -> tuple[int, bool, bo
 
 
 def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
-    images = [entry for entry in entries if is_image(entry.path)]
+    images = [entry for entry in entries if entry.is_image]
     if not images:
         raise InputError("Found no images. Give a folder or a zip of JPEG, PNG, TIFF, BMP or WebP files.")
     folders = [[part for part in entry.path.parent.parts if fold(part) not in PARTS] for entry in images]
