@@ -26,7 +26,10 @@ class Architecture:
     family: Literal["application", "densenet", "efficientnet", "inception", "resnet", "vit", "dinov2"]
     scaling: Scaling
     taps: tuple[str, ...]
-    """Layers whose outputs are the features, shallow to deep. Attention looks at the last but one."""
+    """Layers whose outputs are the features, shallow to deep; `output` is the last layer.
+
+    Attention looks at the last but one.
+    """
     application: str | None = None
     """Its name in `keras.applications`, which also means that Keras has ImageNet weights for it."""
     hub: str | None = None
@@ -60,7 +63,7 @@ def _resnet(depth: int, blocks: tuple[int, ...], expansion: int) -> Architecture
 _TRANSFORMER_TAPS = ("patches3", "patches6", "patches9", "patches12")
 _RESNET101_TAPS = ("conv2_block3_out", "conv3_block4_out", "conv4_block23_out", "conv5_block3_out")
 _MOBILENET_TAPS = ("conv_pw_3_relu", "conv_pw_5_relu", "conv_pw_11_relu", "conv_pw_13_relu")
-_NASNET_TAPS = ("reduction_concat_stem_1", "normal_concat_3", "normal_concat_8", "normal_concat_12")
+_NASNET_TAPS = ("reduction_concat_stem_1", "normal_concat_3", "normal_concat_8", "output")
 
 ARCHITECTURES = {
     "resnet101": Architecture("application", CAFFE, _RESNET101_TAPS, "ResNet101", licence="MIT"),

@@ -23,7 +23,7 @@ def build_trunk(name: str, weights: str, size: int, all_depths: bool = True, see
     keras.utils.set_random_seed(seed)
     body = _pretrained_body(name, weights, size)
     tapped = [f"{tap}{suffix}" for tap in architecture.taps for suffix in ("", ".class")]
-    outputs = {layer.name: layer.output for layer in body.layers if layer.name in tapped}
+    outputs = {layer.name: layer.output for layer in body.layers if layer.name in tapped} | {"output": body.outputs[-1]}
     attended = outputs[architecture.taps[-2]]
     maps = [outputs[tap] for tap in (tapped if all_depths else tapped[-2:]) if tap in outputs]
     pooled = [layers.GlobalAveragePooling2D()(tensor) for tensor in maps]

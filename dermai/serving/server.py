@@ -132,7 +132,7 @@ def make_app(ref: str | None) -> FastAPI:
         file: Annotated[UploadFile, File(description="A JPEG, PNG, TIFF, BMP or WebP image.")],
         explain: Annotated[bool, Query(description="Also draw the heat map.")] = False,
     ) -> Prediction:
-        """Classify the image in the multipart field `file`. It is not kept."""
+        """Classify the image in the multipart field "file". It is not kept."""
         return await asyncio.get_running_loop().run_in_executor(workers, _predict, app.state.predictor, file, explain)
 
     return app
