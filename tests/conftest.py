@@ -1,5 +1,7 @@
 import io
 import shutil
+import sys
+import zipfile
 
 import numpy as np
 import pandas as pd
@@ -115,6 +117,7 @@ def page(browser):
 @pytest.fixture
 def isic_scorer(monkeypatch):
     """The official scorer. Its last release for Python 3.11 uses names that pandas and NumPy have since changed."""
+    monkeypatch.setitem(sys.modules, "zipfile_deflate64", zipfile)
     from isic_challenge_scoring import ClassificationMetric, ClassificationScore
 
     monkeypatch.setattr(pd.DataFrame, "applymap", pd.DataFrame.map, raising=False)

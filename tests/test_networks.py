@@ -11,7 +11,7 @@ from dermai.data.split import read_split
 from dermai.errors import InputError
 from dermai.init import PIPELINES
 from dermai.models.features import OUTPUTS, extract
-from dermai.models.finetune import freeze_lower_stages, train_finetuned
+from dermai.models.finetune import train_finetuned
 from dermai.models.fitting import row_weights
 from dermai.models.framework import keras
 from dermai.models.frozen import keras_extractor, train_frozen
@@ -113,8 +113,7 @@ def test_features_are_reused_only_for_the_same_trunk_and_pixels(task):
 
 
 def test_frozen_stages_keep_their_weights_and_statistics():
-    trunk = build_trunk("tiny", "random", 32)
-    freeze_lower_stages(trunk, settings(stages=1))
+    trunk = build_trunk("tiny", "random", 32, stages=1)
     before = {layer.name: layer.get_weights() for layer in trunk.layers if layer.weights}
     model = keras.Model(trunk.input, trunk.output["pooled"])
     model.compile("adam", "mse")
@@ -123,6 +122,12 @@ def test_frozen_stages_keep_their_weights_and_statistics():
         name for name, old in before.items() if not all(map(np.array_equal, old, trunk.get_layer(name).get_weights()))
     }
     assert moved == {name for name in before if name.startswith("layer2")}
+
+
+def test_a_transformers_top_stage_is_its_last_three_blocks():
+    trunk = build_trunk("dinov2_small", "random", 42, all_depths=False, stages=1)
+    learning = {layer.name.partition(".")[0] for layer in trunk.layers if layer.trainable_weights}
+    assert learning == {"9", "10", "11"}
 
 
 def test_fine_tuning_resumes_from_its_last_epoch(task, tmp_path):

@@ -121,6 +121,18 @@ def test_images_with_a_wrong_or_no_extension_are_not_passed_over(tmp_path):
     assert len(read(tmp_path)) == len(find_images([tmp_path])) == 5
 
 
+def test_two_levels_that_could_be_the_class_are_refused(tmp_path):
+    names = ["batch1/mel/a.png", "batch1/nv/b.png", "batch2/mel/c.png", "batch2/nv/d.png"]
+    with pytest.raises(InputError, match="either level"):
+        read(make(tmp_path, dict(zip(names, IMAGES.values(), strict=True))))
+
+
+@pytest.mark.parametrize(("lesions", "expected"), [("1112", ["a/1", "b/1", "c/1", "d/2"]), ("1123", list("1123"))])
+def test_lesions_may_be_numbered_within_each_patient(tmp_path, lesions, expected):
+    table = pd.DataFrame({"image": list(IMAGES), "label": "x", "patient": list("abcd"), "lesion": list(lesions)})
+    assert [row[1] for row in read(make(tmp_path, IMAGES | {"labels.csv": table.to_csv()}))] == expected
+
+
 def test_every_fault_is_listed_at_once(tmp_path):
     files = IMAGES | {
         "b.png": IMAGES["b.png"][:200],

@@ -31,7 +31,7 @@ def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelle
     if labels:
         main: Table | None = read_labels(file_entry(labels, str(labels)))
         beside = [file_entry(path, path.name) for path in neighbours(labels)]
-        tables, faults = _read_tables([] if main and "lesion_id" in main.columns else candidates + beside)
+        tables, faults = _read_tables(candidates + ([] if main and "lesion_id" in main.columns else beside))
     else:
         tables, faults = _read_tables(candidates)
         main = _main_table(tables)
@@ -115,6 +115,11 @@ def _closeness(typed: PurePosixPath, path: PurePosixPath) -> tuple[int, bool, bo
     return _shared_length(folders), typed.name == path.name, typed.stem == path.stem
 
 
+def _is_plain_folder(name: str) -> bool:
+    """Named as a place for images, like Kaggle's two, and so no class."""
+    return bool(re.search(r"^(images?|imgs?|photos)$|_images|_input$", name, re.IGNORECASE))
+
+
 def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
     images = [entry for entry in entries if entry.is_image]
     if not images:
@@ -122,6 +127,12 @@ def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
     folders = [[part for part in entry.path.parent.parts if fold(part) not in PARTS] for entry in images]
     depth = _shared_length([parts for parts in folders if parts])
     depth = min(depth, max(map(len, folders)) - 1)
+    below = Counter(inner for _, inner in {tuple(parts[depth : depth + 2]) for parts in folders if parts[depth + 1 :]})
+    if repeated := [name for name, count in below.items() if count > 1 and not _is_plain_folder(name)]:
+        raise InputError(
+            f"Several folders hold one named {min(repeated)!r}, so either level could be the class. "
+            "Give a table with --labels, or make one folder per class."
+        )
     labelled = []
     for entry, parts in zip(images, folders, strict=True):
         row = {"image_id": entry.path.name, "where": str(entry.path)}
@@ -130,7 +141,7 @@ def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
             row["part"] = splits[-1]
         labelled.append(Labelled(row, [entry]))
     names = {item.row.get("label", "images") for item in labelled}
-    if all(re.search(r"^(images?|imgs?|photos)$|_images|_input$", name, re.IGNORECASE) for name in names):
+    if all(map(_is_plain_folder, names)):
         raise InputError("Found images but no labels. Give a table with --labels, or make a folder per class.")
     return _with_ids(labelled)
 

@@ -121,7 +121,8 @@ def _table(rows: list[dict[str, str]]) -> pd.DataFrame:
         folded = typed.map(fold)
         table[column] = typed.groupby(folded).transform("min").mask(folded.isin(["unknown", "none"]), "")
     named = table[(table["lesion_id"] != "") & (table["patient_id"] != "")]
-    if (named.groupby("lesion_id")["patient_id"].nunique() > 1).any():  # numbered within each patient
+    # An id that most patients have is numbered within each patient. One that a few share keeps them together.
+    if (named.groupby("lesion_id")["patient_id"].nunique() > max(1, named["patient_id"].nunique() / 2)).any():
         table.loc[named.index, "lesion_id"] = named["patient_id"] + "/" + named["lesion_id"]
     table["lesion_id"] = table["lesion_id"].mask(table["lesion_id"] == "", table["image_id"])
     columns = [column for column in (*HEADERS, "pixel_hash") if column in table and (table[column] != "").any()]

@@ -10,7 +10,6 @@ import numpy as np
 from dermai.config import Backbone, Head
 from dermai.console import progress
 from dermai.files import replacing
-from dermai.models.backbones import ARCHITECTURES
 from dermai.models.fitting import CURVE_NAMES, fit, predict
 from dermai.models.framework import keras, ops
 from dermai.models.heads import build_head, head_inputs
@@ -42,19 +41,13 @@ def train_finetuned(
         yield head, Fitted(np.concatenate(logits, axis=1), mean_curves, novelty, map(_read_part, paths))
 
 
-def freeze_lower_stages(trunk: Any, settings: Backbone) -> None:
-    """A stage ends at a tap. Frozen batch-norm layers also keep their statistics."""
-    taps = ARCHITECTURES[settings.architecture].taps
-    if settings.stages and settings.stages < len(taps):
-        keras.Model(trunk.input, trunk.get_layer(taps[-settings.stages - 1]).output).trainable = False
-
-
 def _train_fold(
     name: str, head: Head, settings: Backbone, task: Task, path: Path, on_epoch: OnEpoch | None, first: bool
 ) -> None:
     size = settings.input_size
-    trunk = build_trunk(settings.architecture, settings.weights, size, settings.depths == "all", settings.seed)
-    freeze_lower_stages(trunk, settings)
+    trunk = build_trunk(
+        settings.architecture, settings.weights, size, settings.depths == "all", settings.seed, settings.stages
+    )
     features = {key: trunk.output[key] for key in head_inputs(head)}
     top = build_head(head, {key: value.shape[-1] for key, value in features.items()}, len(task.classes), 1, settings)
     model = keras.Model(trunk.input, top(features)["logits"])

@@ -17,8 +17,13 @@ from dermai.models.weights import weights_file
 MAX_GRID = 5  # attention's map is stored for every image, so it is pooled to at most 5 x 5
 
 
-def build_trunk(name: str, weights: str, size: int, all_depths: bool = True, seed: int = 0) -> Any:
-    """Outputs `pooled` (the mean of every map, joined), `cells` (attention's map) and each `map<N>`."""
+def build_trunk(
+    name: str, weights: str, size: int, all_depths: bool = True, seed: int = 0, stages: int | None = None
+) -> Any:
+    """Outputs `pooled` (the mean of every map, joined), `cells` (attention's map) and each `map<N>`.
+
+    Only the top `stages` can learn, where a stage ends at a tap. Frozen batch norm keeps its statistics too.
+    """
     architecture = ARCHITECTURES[name]
     keras.utils.set_random_seed(seed)
     body = _pretrained_body(name, weights, size)
@@ -37,6 +42,8 @@ def build_trunk(name: str, weights: str, size: int, all_depths: bool = True, see
     trunk = keras.Model(body.inputs[0], features | {f"map{index}": tensor for index, tensor in enumerate(maps)})
     if weights == "random":
         _set_statistics(trunk, size)
+    if stages and stages < len(architecture.taps):
+        keras.Model(trunk.input, outputs[architecture.taps[-stages - 1]]).trainable = False
     return trunk
 
 
