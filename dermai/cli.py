@@ -96,7 +96,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 @app.command()
 def study(name: Study) -> None:
     """Run a study as a DVC pipeline, and add its results to the report."""
-    from dermai.init import run_study
+    from dermai.studies import run_study
 
     raise typer.Exit(run_study(name.value))
 

@@ -16,7 +16,7 @@ from dermai.console import notice
 from dermai.data.download import NAMED_SOURCES
 from dermai.errors import InputError
 from dermai.files import write_text
-from dermai.workspace import PARAMS, check_outputs_are_ours, require_root
+from dermai.workspace import PARAMS, check_outputs_are_ours
 
 # A wheel has the folder inside the package; a checkout has it beside.
 PIPELINES = next(path / "pipelines" for path in Path(__file__).parents if (path / "pipelines").is_dir())
@@ -130,12 +130,3 @@ def _make_repository(folder: Path) -> None:
         write_text(ignore, "\n".join([*present, *missing, ""]))
     (folder / "mlruns").mkdir(exist_ok=True)
     (folder / "mlruns/.gitkeep").touch()
-
-
-def run_study(name: str) -> int:
-    """Bring the models up to date, run the study's pipeline, then add its results to the report."""
-    root = require_root()
-    pipeline = root / "studies" / name / "dvc.yaml"
-    if not pipeline.exists():
-        write_text(pipeline, (PIPELINES / "studies" / f"{name}.yaml").read_text())
-    return run_tool("dvc", "repro", str(pipeline), folder=root) or run_tool("dvc", "repro", folder=root)

@@ -1,0 +1,113 @@
+"""A run and a registered version for each of the workspace's models."""
+
+import getpass
+from pathlib import Path
+from typing import Any
+
+import mlflow
+import pandas as pd
+from mlflow import MlflowClient
+
+from dermai.config import Config, read_yaml
+from dermai.console import progress
+from dermai.data.tables import read_table
+from dermai.ensembles.scored import model_folders
+from dermai.files import file_digest, read_json, value_digest
+from dermai.models.saved import SavedModel, locator, read_model
+from dermai.tracking.models import log_model, register_version
+from dermai.tracking.registry import CURRENT, current_models, registered_name
+from dermai.tracking.runs import Experiment, log
+from dermai.tracking.store import EXPERIMENT, git_value
+from dermai.workspace import (
+    FIGURES,
+    LEADERBOARD,
+    NETWORKS,
+    SPLIT,
+    SUMMARY,
+    TABLES,
+    TRAINED,
+    is_temporary_copy,
+    predictions_file,
+)
+
+MODEL_ID, RESULTS = "dermai.model_id", "dermai.results"
+
+
+def track_models(config: Config, client: MlflowClient) -> None:
+    experiment, folders = Experiment(client, EXPERIMENT), model_folders(config)
+    logged: dict[str, str] = {}
+    mlflow.set_experiment(experiment_id=experiment.id)
+    locate = locator([NETWORKS, *(TRAINED / name for name in config.backbones)])
+    scores, origin, keys = _scores(), origin_tags(), set()
+    for name, folder in progress("Tracking", folders.items(), unit="model"):
+        model = read_model(folder / f"{name}.json")
+        # An ensemble's run stands on its members' runs, and is logged again if one of them was deleted.
+        key = value_digest(model.digest, [logged[member.name] for member in model.members])
+        if key not in experiment.runs:
+            tags = origin | {"family": model.family, "data": model.data.source, "preset": config.preset}
+            with experiment.new_run(key, name, tags) as run_id:
+                model_id = log_model(run_id, model, locate, _validation(name), logged)
+                log(client, run_id, _curves(config, model, folder), _params(model), {MODEL_ID: model_id})
+                if (trials := folder / f"{name}.trials.json").exists():
+                    client.log_table(run_id, pd.DataFrame(read_json(trials)), "optuna_trials.json")
+        found = experiment.runs[key]
+        run_id, logged[name] = found.info.run_id, found.data.tags[MODEL_ID]
+        figures = FIGURES / "models" / name
+        results = value_digest(scores[name], [file_digest(path) for path in sorted(figures.iterdir())])
+        if found.data.tags.get(RESULTS) != results:
+            client.log_artifacts(run_id, str(figures))
+            log(client, run_id, scores[name], tags={RESULTS: results})
+        register_version(client, model, logged[name], run_id, current=not is_temporary_copy())
+        keys.add(key)
+    if not is_temporary_copy():
+        _mark_current(experiment, keys, set(folders))
+
+
+def _mark_current(experiment: Experiment, keys: set[str], names: set[str]) -> None:
+    for key, found in experiment.runs.items():
+        if found.data.tags.get(CURRENT) != (value := str(key in keys).lower()):
+            experiment.client.set_tag(found.info.run_id, CURRENT, value)
+    for name in current_models(experiment.client).keys() - names:
+        experiment.client.delete_registered_model_alias(registered_name(name), CURRENT)
+
+
+def _scores() -> dict[str, dict[str, float]]:
+    board = read_table(LEADERBOARD).set_index("model").drop(columns=["family", "networks"]).apply(pd.to_numeric)
+    board = board.rename(columns=lambda name: name if name.startswith("val_") else f"test_{name}")
+    scores = {str(name): row.dropna().to_dict() for name, row in board.iterrows()}
+    part, classes = read_json(SUMMARY)["part"], read_table(TABLES / "per_class.csv")
+    for row in classes[(classes["metric"] == "sensitivity") & (classes["value"] != "")].to_dict("records"):
+        scores[row["model"]][f"{part}_sensitivity_{row['class']}"] = float(row["value"])
+    return scores
+
+
+def origin_tags() -> dict[str, str]:
+    """The git commit, and DVC's hashes of the data."""
+    stages = read_yaml(Path("dvc.lock"))["stages"]
+    outputs = [output for stage in ("ingest", "split", "augment") for output in stages[stage]["outs"]]
+    tags = {f"dvc.{output['path']}": output["md5"] for output in outputs} | {"mlflow.user": getpass.getuser()}
+    if commit := git_value("rev-parse", "--verify", "--quiet", "HEAD"):
+        tags |= {"mlflow.source.git.commit": commit}
+    return tags
+
+
+def _params(model: SavedModel) -> dict[str, Any]:
+    weights = zip(model.members, model.rule_parameters.get("weights", []), strict=False)
+    return model.settings | {f"weight_{member.name}": round(weight, 4) for member, weight in weights}
+
+
+def _curves(config: Config, model: SavedModel, folder: Path) -> dict[str, list[float]]:
+    if model.network:
+        head, backbone = config.networks[model.name]
+        return (
+            pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
+        )
+    if (trials := folder / f"{model.name}.trials.json").exists():
+        losses = pd.DataFrame(read_json(trials))["loss"]
+        return {"optuna_loss": losses.tolist(), "optuna_best_loss": losses.cummin().tolist()}
+    return {}
+
+
+def _validation(name: str) -> pd.DataFrame:
+    answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
+    return answers.merge(read_table(SPLIT)[["image_id", "group"]])
