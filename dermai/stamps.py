@@ -33,8 +33,6 @@ def code_stamp(stage: str) -> str:
 @cache
 def _read_module(module: str) -> tuple[str, list[str]]:
     path = PACKAGE / f"{module.replace('.', '/')}.py"
-    if not path.is_file():  # a package, or a name inside a module
-        return "", []
     imports = []
     for node in ast.walk(ast.parse(path.read_bytes())):
         if isinstance(node, ast.ImportFrom) and (source := str(node.module)).startswith("dermai"):

@@ -1,6 +1,6 @@
 """How ensembles combine their members' probabilities, an array of images x members x classes."""
 
-from collections.abc import Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import numpy as np
@@ -29,16 +29,11 @@ def member_weights(rule: str, parameters: Parameters, members: np.ndarray) -> np
     return np.broadcast_to(parameters["weights"] if rule == "weighted" else 1.0, members.shape[:2])
 
 
-def _average(rule: str, parameters: Parameters, members: np.ndarray) -> np.ndarray:
-    total = np.einsum("nm,nmc->nc", member_weights(rule, parameters, members), members)
-    return total / total.sum(1, keepdims=True)
-
-
-def _stack(rule: str, parameters: Parameters, members: np.ndarray) -> np.ndarray:
-    return softmax(stack_inputs(members) @ np.array(parameters["kernel"]) + parameters["bias"])
-
-
 def combine(rule: str, parameters: Parameters, members: np.ndarray) -> np.ndarray:
     """The ensemble's logits before calibration, shaped like those of a network with one fold."""
-    apply: Callable[[str, Parameters, np.ndarray], np.ndarray] = _stack if rule == "stack" else _average
-    return log(apply(rule, parameters, members))[:, None]
+    if rule == "stack":
+        probabilities = softmax(stack_inputs(members) @ np.array(parameters["kernel"]) + parameters["bias"])
+    else:
+        total = np.einsum("nm,nmc->nc", member_weights(rule, parameters, members), members)
+        probabilities = total / total.sum(1, keepdims=True)
+    return log(probabilities)[:, None]
