@@ -1,5 +1,5 @@
 # DermAI's settings. Change one and run `dvc repro`: only what depends on it runs again.
-# `dermai init --preset NAME` switches to demo, standard, hub or paper.
+# `dermai init --preset NAME` switches to demo, standard, hub, paper or best.
 preset: demo
 
 data:
@@ -23,7 +23,9 @@ train:
   mode: frozen  # frozen, or finetune
   heads: [tl, aetl]
   depths: all  # features from all tapped stages, or from the last
+  pooling: mean  # mean, or moments: also the mean of the centre, and the deviation of the centre and the whole
   components: 64  # frozen: principal components that the head sees
+  views: 0  # frozen: random views of this many images teach the head to ignore framing, light and compression
   units: [128]
   dropout: 0.5
   epochs: 12
@@ -33,6 +35,9 @@ train:
   weight_decay: 0.1
   class_weight_power: 0.5  # an image weighs (its class's size) ^ -power
   stages: null  # finetune: how many top stages learn; null: the whole network
+  warm_start: false  # finetune: start from a head fitted on the frozen trunk, and keep batch-norm statistics
+  fresh_views: false  # finetune: a new random view of each image every time
+  trunk_rate: null  # finetune: a trunk weight's step as a share of its layer's size; null: learning_rate
   folds: null  # train only the first folds (at least a fifth of them); null: all
   max_steps: null  # cut each epoch short, to try a recipe
   seed: 0
@@ -80,6 +85,9 @@ evaluate:
 promote:
   sensitivity_floor: 0.6  # on validation, for each critical class
   margin: 0.0  # how far a candidate's validation balanced accuracy may fall below the champion's
+
+cluster:
+  address: null  # HOST:PORT of a Ray cluster, or auto, to train there; needs the ray extra
 
 studies:
   leakage:

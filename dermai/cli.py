@@ -53,7 +53,7 @@ def _source(text: str) -> str | Path:
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     preset: Annotated[
-        str | None, typer.Option(help="demo, standard, hub or paper. Default: demo, or hub if --data is given.")
+        str | None, typer.Option(help="demo, standard, hub, paper or best. Default: demo, or hub if --data is given.")
     ] = None,
     data: Annotated[str | None, typer.Option(help=SOURCES)] = None,
     labels: Labels = None,
@@ -112,17 +112,21 @@ def promote(
     ] = False,
 ) -> None:
     """Make a model the champion, if it passes the gate."""
+    from dermai.serving.references import look_up
     from dermai.tracking import champion
 
     champion.promote(model, reason, new_data, print)
+    look_up(None)  # while MLflow is imported, so that the next prediction starts at once
 
 
 @app.command()
 def rollback(reason: Reason = None) -> None:
     """Restore the previous champion."""
+    from dermai.serving.references import look_up
     from dermai.tracking import champion
 
     champion.rollback(reason, print)
+    look_up(None)
 
 
 @app.command()

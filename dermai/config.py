@@ -47,7 +47,9 @@ class Train(Section):
     mode: Literal["frozen", "finetune"]
     heads: Annotated[list[Head], Field(min_length=1)]
     depths: Literal["all", "last"]
+    pooling: Literal["mean", "moments"] = "mean"
     components: Count
+    views: Annotated[int, Field(ge=0)] = 0
     units: list[Count]
     dropout: Annotated[float, Field(ge=0, lt=1)]
     epochs: Count
@@ -57,6 +59,9 @@ class Train(Section):
     weight_decay: Annotated[float, Field(ge=0)]
     class_weight_power: Share
     stages: Count | None
+    warm_start: bool = False
+    fresh_views: bool = False
+    trunk_rate: Annotated[float, Field(gt=0)] | None = None
     folds: Count | None
     max_steps: Count | None
     seed: Seed
@@ -132,6 +137,10 @@ class Studies(Section):
     training_size: TrainingSize
 
 
+class Cluster(Section):
+    address: Annotated[str, Field(min_length=1)] | None = None
+
+
 class Config(Section):
     preset: str
     data: Data
@@ -145,6 +154,7 @@ class Config(Section):
     evaluate: Evaluate
     promote: Promote
     studies: Studies
+    cluster: Cluster = Cluster()
 
     @property
     def networks(self) -> dict[str, tuple[Head, str]]:

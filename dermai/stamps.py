@@ -14,7 +14,7 @@ from dermai.workspace import RAW, REPORTS, SPLIT, STAMPS, scratch
 
 PACKAGE = Path(__file__).parent
 # These shape no result. The settings themselves are DVC params.
-_PLUMBING = ("config", "console", "errors", "files", "stamps", "tracking", "workspace")
+_PLUMBING = ("cluster", "config", "console", "errors", "estimate", "files", "stamps", "tracking", "workspace")
 
 
 def code_stamp(stage: str) -> str:

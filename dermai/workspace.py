@@ -23,6 +23,9 @@ SUMMARY = TABLES / "summary.json"
 FIGURES = REPORTS / "figures"
 PUBLICATION = REPORTS / "publication"
 REPORT = REPORTS / "index.html"
+STORE = Path("mlruns/mlflow.db")
+# Read once: MLflow sets this variable itself when a program names its store.
+TRACKING_SERVER = os.environ.get("MLFLOW_TRACKING_URI")
 # Each study's name on the command line, and the name of its stage and its files.
 STUDIES = {"leakage": "leakage", "training-size": "training_size"}
 

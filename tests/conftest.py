@@ -10,6 +10,9 @@ from PIL import Image
 from support import TINY, Workspace
 
 from dermai.data.generated import generate
+from dermai.data.pack import Pack
+from dermai.data.split import read_split
+from dermai.models.task import Task
 
 ODD_NAMES = {"nv": "=1+1 & 100% <b>$a_b$</b>", "mel": "Mélanome 黑/\\{x}"}
 
@@ -51,6 +54,14 @@ def workspace(trained, tmp_path):
     return trained.copy(tmp_path / "copy")
 
 
+@pytest.fixture
+def task(trained, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    split = read_split(trained.root / "data/split.csv")
+    packs = Pack(trained.root / "data/raw"), Pack(trained.root / "data/augmented")
+    return Task.of_folds(*packs, split, [(split["fold"] == fold).to_numpy() for fold in range(2)])
+
+
 @pytest.fixture(scope="session")
 def own(tmp_path_factory):
     """A user's own data: two classes with awkward names, an Excel sheet, and patients."""
@@ -71,7 +82,7 @@ def own(tmp_path_factory):
     workspace.dermai("init", "--preset", "demo", "--data", folder / "photos", "--labels", folder / "labels.xlsx")
     workspace.set(
         {
-            "backbones": {"a": TINY},
+            "backbones": {"a": TINY | {"pooling": "moments", "views": 40}},
             "ensembles": {"stack": {"rule": "stack", "members": ["tl-a", "aetl-a"]}},
             "decision.critical": [ODD_NAMES["mel"]],
             "tune.trials": 5,

@@ -19,7 +19,9 @@ from mlflow import MlflowClient
 from PIL import Image
 from ruamel.yaml import YAML
 
+from dermai.config import Backbone, load_config
 from dermai.data.pack import Pack
+from dermai.init import PIPELINES
 
 REPOSITORY = Path(__file__).parent.parent
 FIXTURES = REPOSITORY / "tests/fixtures"
@@ -32,6 +34,10 @@ for role in ("AUTHOR", "COMMITTER"):
     ENVIRONMENT |= {f"GIT_{role}_NAME": "tests", f"GIT_{role}_EMAIL": "tests@example.invalid"}
 
 TINY = {"architecture": "tiny", "weights": "random", "input_size": 32}
+
+
+def settings(**changes):
+    return Backbone(**load_config(PIPELINES / "params.yaml").train.model_dump() | TINY | changes)
 
 
 class Workspace:

@@ -85,5 +85,4 @@ def test_cross_fitting_gives_a_memorising_ensemble_no_credit():
     def memorise(mask):
         return noise + 9 * (np.eye(3)[labels] * mask[:, None])[:, None]
 
-    fields, _, _ = builder.finish(np.arange(600), memorise, lambda: noise[:0])
-    assert fields["validation"]["balanced_accuracy"] < 0.4
+    assert np.mean(builder.cross_fit(np.arange(600), memorise).predicted == labels) < 0.4

@@ -1,38 +1,22 @@
 from dataclasses import replace
+from functools import partial
 
 import numpy as np
 import pytest
-from support import TINY
+from support import settings
 
-from dermai.config import Backbone, load_config
 from dermai.data.generated import sample_inputs
-from dermai.data.pack import Pack
-from dermai.data.split import read_split
 from dermai.errors import InputError
-from dermai.init import PIPELINES
 from dermai.models.features import OUTPUTS, extract
-from dermai.models.finetune import train_finetuned
 from dermai.models.fitting import row_weights
 from dermai.models.framework import keras
 from dermai.models.frozen import keras_extractor, train_frozen
 from dermai.models.onnx_graph import to_onnx
+from dermai.models.projection import fit_projection, play_down
 from dermai.models.runtime import Session
-from dermai.models.task import Task
 from dermai.models.trunk import build_trunk
 
 SLOW = pytest.mark.slow
-
-
-def settings(**changes):
-    return Backbone(**load_config(PIPELINES / "params.yaml").train.model_dump() | TINY | changes)
-
-
-@pytest.fixture
-def task(trained, tmp_path, monkeypatch):
-    monkeypatch.chdir(tmp_path)
-    split = read_split(trained.root / "data/split.csv")
-    packs = Pack(trained.root / "data/raw"), Pack(trained.root / "data/augmented")
-    return Task.of_folds(*packs, split, [(split["fold"] == fold).to_numpy() for fold in range(2)])
 
 
 @pytest.mark.parametrize(
@@ -91,7 +75,7 @@ def test_no_model_learns_from_its_fold_the_test_part_or_their_copies(task):
 
 def test_held_out_labels_cannot_reach_a_model_trained_beside_others(task):
     def logits(task):
-        return next(train_frozen("a", settings(heads=["aetl"], epochs=2), task))[1].logits
+        return next(train_frozen("a", settings(heads=["aetl"], epochs=2, views=40), task))[1].logits
 
     hidden = task.split["fold"].isin([0, -1])
     relabelled = task.split.assign(label=task.split["label"].mask(hidden, "nv"))
@@ -108,40 +92,25 @@ def test_features_are_reused_only_for_the_same_trunk_and_pixels(task):
         return {"pooled": images.mean((1, 2)), "cells": images[:, 0]}
 
     for digest, size in (("a", 16), ("a", 16), ("b", 16), ("a", 20)):
-        extract(run, digest, size, [task.copies], "")
+        extract(run, digest, partial(task.inputs, size=size), [np.arange(20)], "")
     assert len(calls) == 3
 
 
-def test_frozen_stages_keep_their_weights_and_statistics():
-    trunk = build_trunk("tiny", "random", 32, stages=1)
-    before = {layer.name: layer.get_weights() for layer in trunk.layers if layer.weights}
-    model = keras.Model(trunk.input, trunk.output["pooled"])
-    model.compile("adam", "mse")
-    model.train_on_batch(sample_inputs(32, 4) / 2, np.ones((4, 192)))
-    moved = {
-        name for name, old in before.items() if not all(map(np.array_equal, old, trunk.get_layer(name).get_weights()))
-    }
-    assert moved == {name for name in before if name.startswith("layer2")}
+def test_moments_are_the_weighted_mean_and_deviations_in_keras_and_onnx():
+    trunk, images = build_trunk("tiny", "random", 40, all_depths=False, moments=True), sample_inputs(40, 3)
+    outputs = Session(to_onnx(trunk)).run(["pooled", "map0"], input=images)
+    cells, bell = outputs["map0"].reshape(3, 25, -1), np.exp(-0.5 * (np.linspace(-0.4, 0.4, 5) / 0.15) ** 2)
+    window = np.outer(bell, bell).ravel()
+    centre = np.average(cells, 1, window)
+    spread = np.sqrt(np.average((cells - centre[:, None]) ** 2, 1, window))
+    for pooled in (outputs["pooled"], trunk(images.astype("float32"))["pooled"]):
+        np.testing.assert_allclose(pooled, np.hstack([cells.mean(1), centre, spread, cells.std(1)]), atol=3e-3)
 
 
-def test_a_transformers_top_stage_is_its_last_three_blocks():
-    trunk = build_trunk("dinov2_small", "random", 42, all_depths=False, stages=1)
-    learning = {layer.name.partition(".")[0] for layer in trunk.layers if layer.trainable_weights}
-    assert learning == {"9", "10", "11"}
-
-
-def test_fine_tuning_resumes_from_its_last_epoch(task, tmp_path):
-    alone = replace(task, trains=task.trains[:, :1], validates=task.validates[:, :1])
-    recipe, epochs = settings(mode="finetune", heads=["aetl"], epochs=2, max_steps=2), []
-
-    def stop_once(name, epoch, values):
-        epochs.append(epoch)
-        if epochs == [1]:
-            raise KeyboardInterrupt
-
-    with pytest.raises(KeyboardInterrupt):
-        next(train_finetuned("a", recipe, alone, tmp_path / "stopped", stop_once))
-    resumed = next(train_finetuned("a", recipe, alone, tmp_path / "stopped", stop_once))[1]
-    whole = next(train_finetuned("a", recipe, alone, tmp_path / "whole"))[1]
-    assert epochs == [1, 2]
-    np.testing.assert_allclose(resumed.logits, whole.logits, atol=1e-5)
+@pytest.mark.parametrize("seed", range(3))
+def test_what_changes_between_views_is_played_down(seed):
+    random = np.random.default_rng(seed)
+    features, (nuisance, signal) = random.normal(size=(2000, 12)), np.linalg.qr(random.normal(size=(12, 2)))[0].T
+    projection = play_down(fit_projection(features, 12), random.normal(size=(200, 1)) * nuisance, features)
+    assert np.linalg.norm(nuisance @ projection.kernel) < 0.35 * np.linalg.norm(signal @ projection.kernel)
+    assert projection(features).std() == pytest.approx(1, abs=0.01)

@@ -1,4 +1,5 @@
 import json
+import re
 import shutil
 import subprocess
 
@@ -39,6 +40,32 @@ def test_models_are_compared_on_the_folds_that_all_held_out(trained):
 def test_the_run_is_quiet(trained):
     noise = ("tensorflow", "cuda", "absl", "Warning", "WARNING")
     assert [line for line in trained.last.stderr.splitlines() if any(word in line for word in noise)] == []
+
+
+def test_training_starts_with_an_estimate_of_what_is_left(trained):
+    assert re.findall(r"Left to train: (.*)\. About [\d.]+ GB", trained.last.stderr) == ["a, b", "b"]
+
+
+def test_a_run_that_the_disk_cannot_hold_stops_before_training(workspace):
+    workspace.set({"backbones.b.units": [10**7, 10**7]})
+    assert "MB free" in workspace.dermai("stage", "train", "a", code=2).stderr
+
+
+def test_mlflow_is_imported_only_once_something_has_changed(workspace):
+    def imports_mlflow(*command):
+        return (
+            "mlflow.tracking"
+            in workspace.run(
+                "python", "-X", "importtime", shutil.which("dermai", path=workspace.environment["PATH"]), *command
+            ).stderr
+        )
+
+    predict = "predict", workspace.save_images(workspace.root / "photos", "test", 1), "--model", "tl-a"
+    assert [imports_mlflow(*command) for command in (("stage", "track"), predict) * 2] == [True, True, False, False]
+    workspace.client.delete_registered_model_alias("dermai-tl-a", "current")
+    assert "no model" in workspace.dermai(*predict, code=2).stderr
+    workspace.dermai("stage", "track")
+    assert "predicted" in workspace.dermai(*predict).stdout
 
 
 def test_mlflow_has_one_comparable_run_and_version_for_each_model(trained):

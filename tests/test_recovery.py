@@ -58,10 +58,8 @@ def test_a_full_disk(trained, tmp_path):
     try:
         workspace = start_over(trained, tmp_path)
         for size in (8, 14, 22, 500):
-            assert (
-                "No space left" in (errors := workspace.run("dvc", "repro", code=None).stderr)
-                or "disk is full" in errors
-            )
+            errors = workspace.run("dvc", "repro", code=None).stderr
+            assert any(words in errors for words in ("No space left", "disk is full", "MB free")), errors
             mount(f"remount,size={size}m")
         assert_same_results(workspace, trained)
     finally:

@@ -21,7 +21,8 @@ FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 # Pictures that we cannot read count as images too, so that they are reported and not passed over.
 IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
-CORES = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+_ALLOWED = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+CORES = int(os.environ.get("DERMAI_CORES", _ALLOWED))  # set for a job that shares a cluster's node
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")

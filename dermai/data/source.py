@@ -19,10 +19,12 @@ from dermai.data.generated import generate
 from dermai.data.images import decode, encode_jpeg, map_images
 from dermai.data.labelling import PARTS, Labelled, label_entries
 from dermai.data.labels import HEADERS
+from dermai.data.seen import thumbnail
+from dermai.data.tables import ANSWER_COLUMNS
 from dermai.errors import InputError, raise_all
 
 # Prediction tables have a column per class beside these.
-RESERVED_NAMES = {"image", "image_id", "label", "predicted", "not_ruled_out", "unfamiliar", "warning", "error"}
+RESERVED_NAMES = {"image", "image_id", "label", "predicted", "error", *ANSWER_COLUMNS}
 
 
 @dataclass(frozen=True)
@@ -30,6 +32,7 @@ class Dataset:
     table: pd.DataFrame
     """A row an image, sorted by `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
     files: dict[str, Entry]
+    thumbnails: dict[str, np.ndarray]
 
 
 def pixel_hash(pixels: np.ndarray) -> str:
@@ -57,8 +60,8 @@ def _generated(lesions: int) -> list[Entry]:
     return [*entries, Entry(PurePosixPath("labels.csv"), partial(bytes, table))]
 
 
-def _inspect(item: Labelled) -> str | None:
-    """Add the pixel hash to a row, or say what is wrong with it."""
+def _inspect(item: Labelled, thumbnails: dict[str, np.ndarray]) -> str | None:
+    """Add the pixel hash to a row and keep its thumbnail, or say what is wrong with it."""
     row = item.row
     if not row["image_id"]:
         return f"{row['where']}: no image is named"
@@ -72,7 +75,8 @@ def _inspect(item: Labelled) -> str | None:
     for entry in item.files:
         try:
             if (content := entry.read()) not in hashes:
-                hashes[content] = pixel_hash(decode(content))
+                pixels = decode(content)
+                hashes[content], thumbnails[row["image_id"]] = pixel_hash(pixels), thumbnail(pixels)
         except InputError as error:
             return f"{entry.path}: {error}"
     if len(set(hashes.values())) > 1:
@@ -85,7 +89,9 @@ def _inspect(item: Labelled) -> str | None:
 def _checked(labelled: list[Labelled]) -> Dataset:
     if not labelled:
         raise InputError("The label table has no rows.")
-    faults = list(progress("Checking", map_images(_inspect, labelled), total=len(labelled), unit="image"))
+    thumbnails: dict[str, np.ndarray] = {}
+    inspected = map_images(partial(_inspect, thumbnails=thumbnails), labelled)
+    faults = list(progress("Checking", inspected, total=len(labelled), unit="image"))
     good = [item for item, fault in zip(labelled, faults, strict=True) if not fault]
     rows = [item.row for item in good]
     names = class_names([row["label"] for row in rows], is_ham10000(row["image_id"] for row in rows))
@@ -111,7 +117,7 @@ def _checked(labelled: list[Labelled]) -> Dataset:
     raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
     if not any("lesion_id" in row or "patient_id" in row for row in rows):
         notice("The labels have no lesion or patient ids, so each image counts as a lesion of its own.")
-    return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good})
+    return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good}, thumbnails)
 
 
 def _table(rows: list[dict[str, str]]) -> pd.DataFrame:

@@ -78,6 +78,12 @@ def read_split(path: Path) -> pd.DataFrame:
     return split
 
 
+def number_classes(split: pd.DataFrame) -> tuple[list[str], np.ndarray]:
+    """The classes in the order that every model has them, and each row's place among them."""
+    labels, classes = pd.factorize(split["label"], sort=True)
+    return classes.tolist(), labels
+
+
 def check_split(split: pd.DataFrame) -> None:
     places = split["part"] + " " + split["fold"].astype(str)
     problems = {

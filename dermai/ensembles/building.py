@@ -1,8 +1,6 @@
 """Turns out-of-fold outputs into finished models. Whatever is fitted here is scored by cross-fitting."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
-from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -10,7 +8,7 @@ import pandas as pd
 
 from dermai.config import Decision
 from dermai.data.diagnoses import match_classes
-from dermai.data.split import TEST_FOLD, deal
+from dermai.data.split import TEST_FOLD, deal, number_classes
 from dermai.ensembles.calibration import fit_calibration, fit_decision, fit_set_thresholds
 from dermai.ensembles.decision import calibrate, decide
 from dermai.ensembles.rules import Parameters, combine
@@ -22,30 +20,13 @@ BLOCKS = 5
 RuleFitter = Callable[[np.ndarray, np.ndarray], Parameters]
 
 
-@dataclass(frozen=True)
 class Builder:
-    split: pd.DataFrame
-    decision: Decision
+    def __init__(self, split: pd.DataFrame, decision: Decision) -> None:
+        self.split, self.decision = split, decision
+        self.classes, self.labels = number_classes(split)
 
-    @cached_property
-    def classes(self) -> list[str]:
-        return sorted(self.split["label"].unique())
-
-    @cached_property
-    def labels(self) -> np.ndarray:
-        return pd.Index(self.classes).get_indexer(self.split["label"])
-
-    def finish(
-        self,
-        rows: np.ndarray,
-        logits_fitted_on: Callable[[np.ndarray], np.ndarray],
-        test_logits: Callable[[], np.ndarray],
-    ) -> tuple[dict[str, Any], Predictions, Predictions]:
-        """The fitted fields of a saved model, and its validation and test predictions.
-
-        `logits_fitted_on` fits whatever the model needs on a mask of `rows` and gives logits for them all.
-        Its last call is with every row, and `test_logits` is asked after that.
-        """
+    def cross_fit(self, rows: np.ndarray, logits_fitted_on: Callable[[np.ndarray], np.ndarray]) -> Predictions:
+        """`logits_fitted_on` fits whatever the model needs on a mask of `rows`, and gives logits for them all."""
         labels = self.labels[rows]
         blocks = deal(self.split["group"].to_numpy()[rows], labels, [1] * BLOCKS, seed=0)
         probabilities, predicted = np.zeros((len(rows), len(self.classes))), np.zeros(len(rows), int)
@@ -55,21 +36,28 @@ class Builder:
             calibration, weights = self._fit(logits[~held_out], labels[~held_out])
             probabilities[held_out] = calibrate(calibration, logits[held_out])
             predicted[held_out] = decide(weights, probabilities[held_out])
-        calibration, weights = self._fit(logits_fitted_on(np.ones(len(rows), bool)), labels)
-        test = calibrate(calibration, test_logits())
-        hits = pd.Series(predicted == labels)
+        return Predictions(rows, probabilities, predicted)
+
+    def _finish(
+        self, val: Predictions, logits: np.ndarray, test_logits: np.ndarray
+    ) -> tuple[dict[str, Any], Predictions, Predictions]:
+        """The fitted fields of a saved model, and its validation and test predictions."""
+        labels = self.labels[val.rows]
+        calibration, weights = self._fit(logits, labels)
+        test = calibrate(calibration, test_logits)
+        hits = pd.Series(val.predicted == labels)
         sensitivities = hits.groupby(np.array(self.classes)[labels]).mean()
         fields = {
             "classes": self.classes,
             "calibration": calibration,
             "decision_weights": weights,
-            "set_thresholds": fit_set_thresholds(probabilities, labels, self.decision.coverage),
+            "set_thresholds": fit_set_thresholds(val.probabilities, labels, self.decision.coverage),
             "coverage": self.decision.coverage,
-            "validation": {"images": len(rows), "accuracy": hits.mean(), "balanced_accuracy": sensitivities.mean()}
+            "validation": {"images": len(labels), "accuracy": hits.mean(), "balanced_accuracy": sensitivities.mean()}
             | sensitivities.add_prefix("sensitivity_").to_dict(),
         }
         test_rows = np.flatnonzero(self.split["fold"] == TEST_FOLD)
-        return fields, Predictions(rows, probabilities, predicted), Predictions(test_rows, test, decide(weights, test))
+        return fields, val, Predictions(test_rows, test, decide(weights, test))
 
     def _fit(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Calibration, list[float]]:
         calibration = fit_calibration(logits[:, 0].astype(float), labels)
@@ -79,19 +67,17 @@ class Builder:
     def network(
         self, rows: np.ndarray, logits: np.ndarray, test_logits: np.ndarray
     ) -> tuple[dict[str, Any], Predictions, Predictions]:
-        return self.finish(rows, lambda _: logits[:, None], lambda: test_logits)
+        return self._finish(self.cross_fit(rows, lambda _: logits[:, None]), logits[:, None], test_logits)
 
     def ensemble(self, name: str, family: str, rule: str, members: Sequence[Scored], fit_rule: RuleFitter) -> Scored:
         rows = shared_rows(members)
         inputs = np.stack([member.val.on(rows).probabilities for member in members], axis=1)
         test_inputs = np.stack([member.test.probabilities for member in members], axis=1)
-        parameters: dict[str, Any] = {}
-
-        def logits_fitted_on(mask: np.ndarray) -> np.ndarray:
-            parameters.update(fit_rule(inputs[mask], self.labels[rows[mask]]))
-            return combine(rule, parameters, inputs)
-
-        fields, val, test = self.finish(rows, logits_fitted_on, lambda: combine(rule, parameters, test_inputs))
+        labels = self.labels[rows]
+        val = self.cross_fit(rows, lambda mask: combine(rule, fit_rule(inputs[mask], labels[mask]), inputs))
+        parameters = dict(fit_rule(inputs, labels))
+        logits, test_logits = (combine(rule, parameters, values) for values in (inputs, test_inputs))
+        fields, val, test = self._finish(val, logits, test_logits)
         kept = [member.model for member in members]
         if rule == "weighted":  # a member without weight need not run when the model predicts
             kept = [model for model, weight in zip(kept, parameters["weights"], strict=True) if weight > 0]

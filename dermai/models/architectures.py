@@ -36,6 +36,23 @@ def resnet(x: Any, architecture: Architecture) -> Any:
     return [x]
 
 
+def convnext(x: Any, architecture: Architecture) -> Any:
+    def normalise(x: Any, name: str) -> Any:
+        return layers.LayerNormalization(epsilon=1e-6, name=name)(x)
+
+    x = normalise(layers.Conv2D(architecture.width, 4, 4, name="stem.0")(x), "stem.1")
+    for stage, count in enumerate(architecture.blocks):
+        width = architecture.width * 2**stage
+        if stage:
+            x = normalise(x, f"stages.{stage}.downsample.0")
+            x = layers.Conv2D(width, 2, 2, name=f"stages.{stage}.downsample.1")(x)
+        for name in (f"stages.{stage}.blocks.{block}" for block in range(count)):
+            y = normalise(layers.DepthwiseConv2D(7, padding="same", name=f"{name}.conv_dw")(x), f"{name}.norm")
+            y = layers.Dense(4 * width, activation="gelu", name=f"{name}.mlp.fc1")(y)
+            x = layers.Add(name=name)([x, layers.Dense(width, name=f"{name}.mlp.fc2")(y)])
+    return [x]
+
+
 class Tokens(keras.Layer):
     """Turns a map of patches into a sequence with a class token in front, and adds the positions."""
 

@@ -13,7 +13,6 @@ from pathlib import Path
 import numpy as np
 
 from dermai.console import progress
-from dermai.data.pack import Pack
 from dermai.files import replacing
 from dermai.workspace import scratch
 
@@ -43,13 +42,15 @@ class Features:
         return np.concatenate(found)
 
 
-def extract(run: Extractor, trunk_digest: str, size: int, packs: Sequence[Pack], description: str) -> Features:
-    """Features of every image of the packs, in the order of their manifests."""
+def extract(
+    run: Extractor, trunk_digest: str, load: Callable[[np.ndarray], np.ndarray], blocks: Sequence[np.ndarray], name: str
+) -> Features:
+    """Features of the inputs that `load` gives for these rows. No chunk spans two blocks."""
     folder, chunks = scratch("features"), []
-    with progress(description, total=sum(len(pack.manifest) for pack in packs), unit="image") as bar:
-        for pack in packs:
-            for start in range(0, len(pack.manifest), CHUNK):
-                images = pack.inputs(pack.manifest["image_id"][start : start + CHUNK], size)
+    with progress(name, total=sum(map(len, blocks)), unit="image") as bar:
+        for rows in blocks:
+            for start in range(0, len(rows), CHUNK):
+                images = load(rows[start : start + CHUNK])
                 path = folder / f"{trunk_digest[:24]}-{hashlib.sha256(images.data).hexdigest()[:24]}.npz"
                 if not path.exists():
                     values = run(images)

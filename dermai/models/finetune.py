@@ -1,82 +1,95 @@
-"""Fine-tunes a trunk with its head, one network for each head and fold."""
+"""Fine-tunes a trunk with its head, for one fold."""
 
-from collections.abc import Iterator
-from dataclasses import replace
-from pathlib import Path
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
-from dermai.config import Backbone, Head
 from dermai.console import progress
-from dermai.files import replacing
-from dermai.models.fitting import CURVE_NAMES, fit, predict
-from dermai.models.framework import keras, ops
+from dermai.models.backbones import ARCHITECTURES
+from dermai.models.features import CHUNK, OUTPUTS, Extractor
+from dermai.models.feeding import RowStore
+from dermai.models.fitting import Course, compile_model, fit
+from dermai.models.framework import HAS_GPU, keras, layers
+from dermai.models.frozen import extractor, fit_heads, fitted_part
 from dermai.models.heads import build_head, head_inputs
+from dermai.models.jobs import Job
 from dermai.models.novelty import fit_novelty
 from dermai.models.onnx_graph import to_onnx
-from dermai.models.saved import probe_input
-from dermai.models.task import Fitted, FittedPart, OnEpoch, Task
-from dermai.models.trunk import build_trunk
+from dermai.models.precision import computing_in, training_precision
+from dermai.models.runtime import Session
+from dermai.models.task import Fitted, OnEpoch, Task
+from dermai.models.trunk import frozen_edge, trunk_of
+
+NOVELTY_IMAGES = 2048
+CURVE_IMAGES = 256
+WARM_RECIPE = {"epochs": 12, "batch_size": 128, "learning_rate": 0.002, "weight_decay": 1.0, "schedule": "cosine"}
 
 
-def train_finetuned(
-    name: str, settings: Backbone, task: Task, checkpoints: Path, on_epoch: OnEpoch | None = None
-) -> Iterator[tuple[Head, Fitted]]:
-    """`checkpoints` must be named for all that the result depends on. A killed run goes on from there."""
-    for head in settings.heads:
-        paths = [checkpoints / f"{head}-{fold}.npz" for fold in range(task.trains.shape[1])]
-        logits, curves = [], []
-        for fold, path in enumerate(paths):
-            if not path.exists():
-                alone = replace(task, trains=task.trains[:, [fold]], validates=task.validates[:, [fold]])
-                _train_fold(f"{head}-{name} fold {fold}", head, settings, alone, path, on_epoch, fold == 0)
-                keras.utils.clear_session()
-            with np.load(path) as result:
-                logits.append(result["logits"])
-                curves.append(result["curves"])
-        with np.load(paths[0]) as result:
-            novelty = fit_novelty(result["pooled"], task.sample()[1])
-        mean_curves = [dict(zip(CURVE_NAMES, point, strict=True)) for point in np.mean(curves, 0).tolist()]
-        yield head, Fitted(np.concatenate(logits, axis=1), mean_curves, novelty, map(_read_part, paths))
+def train_finetuned(job: Job, task: Task, store: RowStore, on_epoch: OnEpoch | None = None) -> Fitted:
+    """A killed job goes on from its last epoch."""
+    settings, (head,), size = job.settings, job.settings.heads, job.settings.input_size
+    name, trunk = f"{head}-{job.name} fold {job.columns[0]}", trunk_of(settings)
+    top = _starting_head(job, task, trunk)
+    feed, upper = _split(trunk)
+    inputs = [keras.Input(tensor.shape[1:]) for tensor in upper.inputs]
+    features = upper(inputs)
+    model = keras.Model(inputs, top({key: features[key] for key in head_inputs(head)})["logits"])
+
+    def view(rows: np.ndarray, step: int) -> list[np.ndarray]:
+        return _floats(feed(task.views(rows, size, [settings.seed, step])))
+
+    def load(rows: np.ndarray) -> list[np.ndarray]:
+        return _floats(store.read(rows, lambda missing: feed(task.inputs(missing, size))))
+
+    course = Course(load, view if settings.fresh_views else None, CURVE_IMAGES, on_epoch, job.checkpoint)
+    precision = training_precision(ARCHITECTURES[settings.architecture])
+    with computing_in(upper, precision):
+        fused = ARCHITECTURES[settings.architecture].is_transformer  # XLA slows convolutions on a processor
+        compile_model(model, task, settings, upper.trainable_variables, fused, precision == "mixed_float16")
+        curves = fit(model, task, settings, name, course)
+
+    part = fitted_part(trunk, to_onnx(trunk), top)
+    logits, novelty = _score(name, task, extractor(trunk, part.trunk), Session(part.head), size, job.columns == [0])
+    return Fitted(logits, curves, novelty, [part])
 
 
-def _train_fold(
-    name: str, head: Head, settings: Backbone, task: Task, path: Path, on_epoch: OnEpoch | None, first: bool
-) -> None:
-    size = settings.input_size
-    trunk = build_trunk(
-        settings.architecture, settings.weights, size, settings.depths == "all", settings.seed, settings.stages
-    )
-    features = {key: trunk.output[key] for key in head_inputs(head)}
-    top = build_head(head, {key: value.shape[-1] for key, value in features.items()}, len(task.classes), 1, settings)
-    model = keras.Model(trunk.input, top(features)["logits"])
-
-    def load(rows: np.ndarray) -> np.ndarray:
-        return task.inputs(rows, size).astype(np.float32)
-
-    def outputs(model: Any, rows: np.ndarray) -> np.ndarray:
-        batches = predict(model, load, rows, settings.batch_size)
-        return np.concatenate(list(progress(f"{name} scoring", batches, total=-(-len(rows) // settings.batch_size))))
-
-    checkpoint = path.with_suffix(".epoch.npz")
-    curves = fit(model, load, task, settings, name, on_epoch, checkpoint)
-    rows = np.union1d(np.flatnonzero(task.validates), task.test_rows)
-    logits = np.full((len(task.parents), 1, len(task.classes)), np.nan, np.float32)
-    logits[rows] = outputs(model, rows)
-    with replacing(path) as temporary:
-        np.savez(
-            temporary,
-            logits=logits,
-            curves=[list(point.values()) for point in curves],
-            pooled=outputs(keras.Model(trunk.input, features["pooled"]), task.sample()[0]) if first else [],
-            trunk=np.frombuffer(to_onnx(trunk), np.uint8),
-            head=np.frombuffer(to_onnx(top), np.uint8),
-            keras_logits=ops.convert_to_numpy(model(probe_input(size)))[0],
-        )
-    checkpoint.unlink()
+def _starting_head(job: Job, task: Task, trunk: Any) -> Any:
+    settings, (head,) = job.settings, job.settings.heads
+    if not settings.warm_start:
+        widths = {key: trunk.output[key].shape[-1] for key in head_inputs(head)}
+        return build_head(head, widths, len(task.classes), 1, settings)
+    for layer in trunk.layers:
+        if isinstance(layer, layers.BatchNormalization):  # the head is fitted to these very statistics
+            layer.trainable = False
+    return next(fit_heads(job.name, settings.model_copy(update=WARM_RECIPE), task, trunk, to_onnx(trunk)))[0]
 
 
-def _read_part(path: Path) -> FittedPart:
-    with np.load(path) as result:
-        return FittedPart(result["trunk"].tobytes(), result["head"].tobytes(), result["keras_logits"])
+def _split(trunk: Any) -> tuple[Callable[[np.ndarray], list[np.ndarray]], Any]:
+    """What computes the frozen stages, and the model of the rest. ONNX Runtime is the faster on a processor."""
+    edge = [] if HAS_GPU else frozen_edge(trunk)
+    upper = keras.Model(edge or [trunk.input], {key: trunk.output[key] for key in OUTPUTS})
+    if not edge:
+        return lambda images: [images], upper
+    outputs = {f"edge{index}": tensor for index, tensor in enumerate(edge)}
+    lower = Session(to_onnx(keras.Model(trunk.input, outputs)))
+    return lambda images: list(lower.run_images(list(outputs), images).values()), upper
+
+
+def _floats(arrays: list[np.ndarray]) -> list[np.ndarray]:
+    return [np.ascontiguousarray(array, np.float32) for array in arrays]
+
+
+def _score(
+    name: str, task: Task, run: Extractor, head: Session, size: int, first: bool
+) -> tuple[np.ndarray, dict[str, np.ndarray]]:
+    """Logits of the held-out rows. A network's first fold also models what is familiar."""
+    sample, half = task.sample(NOVELTY_IMAGES)
+    held_out = np.union1d(np.flatnonzero(task.validates), task.test_rows)
+    rows = np.union1d(held_out, sample) if first else held_out
+    logits, pooled = np.full((len(task.parents), 1, len(task.classes)), np.nan, np.float32), []
+    for chunk in progress(f"{name} scoring", np.array_split(rows, -(-len(rows) // CHUNK))):
+        features = run(task.inputs(chunk, size))
+        logits[chunk] = head.run(["logits"], **features)["logits"]
+        pooled.append(features["pooled"][np.isin(chunk, sample)])
+    return logits, fit_novelty(np.concatenate(pooled), half) if first else {}

@@ -1,8 +1,8 @@
 """The training loop, for heads on stored features and for whole networks alike."""
 
 import math
-from collections.abc import Callable, Iterator
-from itertools import islice
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
@@ -15,12 +15,31 @@ from dermai.data.images import map_images
 from dermai.errors import InputError
 from dermai.files import replacing
 from dermai.models.framework import keras
-from dermai.models.task import Curves, OnEpoch, Task
+from dermai.models.task import CURVE_NAMES, OnEpoch, Task
 
-CURVE_IMAGES = 1024
-CURVE_NAMES = ("train_loss", "val_loss", "val_accuracy")
+LOWEST_RATE = 0.2  # of `trunk_rate`, for the lowest layer that learns
+WEIGHT_SIZES = (0.01, 0.25)  # so that weights near zero still learn, and the scales of norms do not race
 
 Loader = Callable[[np.ndarray], Any]
+
+
+@dataclass(frozen=True)
+class Course:
+    load: Loader
+    view: Callable[[np.ndarray, int], Any] | None = None
+    """Fresh inputs for these rows at this step. With it, rows are drawn by their weights instead of weighted."""
+    curve_images: int = 1024
+    on_epoch: OnEpoch | None = None
+    checkpoint: Path | None = None
+
+
+class LayerwiseAdam(keras.optimizers.Adam):
+    def __init__(self, *arguments: Any, factors: tuple[float, ...], **options: Any) -> None:
+        super().__init__(*arguments, **options)
+        self.factors = factors
+
+    def update_step(self, gradient: Any, variable: Any, learning_rate: Any) -> None:
+        super().update_step(gradient, variable, learning_rate * self.factors[self._get_variable_index(variable)])
 
 
 def row_weights(task: Task, power: float) -> np.ndarray:
@@ -36,71 +55,92 @@ def predict(model: Any, load: Loader, rows: np.ndarray, batch_size: int) -> Iter
     return (np.asarray(model.predict_on_batch(inputs), np.float32) for inputs in map_images(load, batches))
 
 
-def fit(
-    model: Any,
-    load: Loader,
-    task: Task,
-    settings: Train,
-    name: str,
-    on_epoch: OnEpoch | None = None,
-    checkpoint: Path | None = None,
-) -> Curves:
-    """Train for a fixed number of epochs. The validation curves are only shown: they choose nothing."""
-    rows, weights = np.flatnonzero(task.trains.any(1)), row_weights(task, settings.class_weight_power)
-    targets = np.repeat(task.labels[:, None], weights.shape[1], axis=1)
-    steps = min(math.ceil(len(rows) / settings.batch_size), settings.max_steps or len(rows))
-    _compile(model, settings, steps * settings.epochs)
-    curves = _restore(model, checkpoint) if checkpoint and checkpoint.exists() else []
-
-    with progress(name, total=steps * settings.epochs, initial=steps * len(curves), unit="step") as bar:
-        for epoch in range(len(curves), settings.epochs):
-            order = np.random.default_rng([settings.seed, epoch]).permutation(rows)
-            batches = map(np.sort, islice(np.array_split(order, math.ceil(len(rows) / settings.batch_size)), steps))
-            model.reset_metrics()
-            losses = []
-            for batch, inputs in map_images(lambda batch: (batch, load(batch)), batches):
-                losses.append(float(model.train_on_batch(inputs, targets[batch], weights[batch])))
-                bar.update()
-            if not np.isfinite(losses).all():
-                raise InputError(f"{name}: the loss is no longer a number. Lower learning_rate in params.yaml.")
-            values = float(np.mean(losses)), *_validate(model, load, task, settings.batch_size)
-            curves.append(dict(zip(CURVE_NAMES, map(float, values), strict=True)))
-            if checkpoint:
-                _save(model, curves, checkpoint)
-            if on_epoch:
-                on_epoch(name, epoch + 1, curves[-1])
-    return curves
-
-
-def _compile(model: Any, settings: Train, steps: int) -> None:
-    rate = settings.learning_rate
+def compile_model(
+    model: Any, task: Task, settings: Train, trunk: Sequence[Any] = (), fused: bool = False, scaled: bool = False
+) -> None:
+    """`trunk` lists the variables that `trunk_rate` governs, from the bottom. `scaled` is for float16 gradients."""
+    steps, rate = _steps(task, settings) * settings.epochs, settings.learning_rate
     if settings.schedule == "cosine":
         rate = keras.optimizers.schedules.CosineDecay(0.0, steps - steps // 20, 0, "cosine", rate, steps // 20 + 1)
     optimizer = keras.optimizers.Adam(rate, weight_decay=settings.weight_decay or None)
-    model.compile(optimizer, keras.losses.SparseCategoricalCrossentropy(from_logits=True))
+    if trunk and settings.trunk_rate:
+        rates = settings.trunk_rate * np.geomspace(1, LOWEST_RATE, len(trunk))[::-1] / settings.learning_rate
+        sizes = np.clip([np.sqrt(np.mean(variable.numpy() ** 2)) for variable in trunk], *WEIGHT_SIZES)
+        factors = dict(zip(map(id, trunk), (rates * sizes).tolist(), strict=True))
+        ordered = tuple(factors.get(id(variable), 1.0) for variable in model.trainable_variables)
+        optimizer = LayerwiseAdam(rate, weight_decay=settings.weight_decay or None, factors=ordered)
+        optimizer.exclude_from_weight_decay(trunk)
+    if scaled:
+        optimizer = keras.optimizers.LossScaleOptimizer(optimizer)
+    loss = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    model.compile(optimizer, loss, jit_compile=fused or "auto")
     model.optimizer.build(model.trainable_variables)
 
 
-def _validate(model: Any, load: Loader, task: Task, batch_size: int) -> tuple[float, float]:
+def fit(model: Any, task: Task, settings: Train, name: str, course: Course) -> np.ndarray:
+    """Train for a fixed number of epochs. The validation curves are only shown: they choose nothing."""
+    weights, steps = row_weights(task, settings.class_weight_power), _steps(task, settings)
+    targets = np.repeat(task.labels[:, None], weights.shape[1], axis=1)
+    curves = _restore(model, course.checkpoint) if course.checkpoint and course.checkpoint.exists() else []
+
+    def prepare(numbered: tuple[int, np.ndarray]) -> tuple[Any, ...]:
+        step, rows = numbered
+        if course.view:
+            return course.view(rows, step), targets[rows]
+        return course.load(rows), targets[rows], weights[rows]
+
+    with progress(name, total=steps * settings.epochs, initial=steps * len(curves), unit="step") as bar:
+        for epoch in range(len(curves), settings.epochs):
+            order = _order(weights, bool(course.view), np.random.default_rng([settings.seed, epoch]))
+            batches = map(np.sort, np.array_split(order, math.ceil(len(order) / settings.batch_size))[:steps])
+            model.reset_metrics()
+            for batch in map_images(prepare, enumerate(batches, epoch * steps)):
+                loss = float(model.train_on_batch(*batch))  # the mean over the epoch so far
+                if not math.isfinite(loss):
+                    raise InputError(f"{name}: the loss is no longer a number. Lower learning_rate in params.yaml.")
+                bar.update()
+            curves.append([loss, *_validate(model, task, settings.batch_size, course)])
+            if course.checkpoint:
+                _save(model, curves, course.checkpoint)
+            if course.on_epoch:
+                course.on_epoch(name, epoch + 1, dict(zip(CURVE_NAMES, curves[-1], strict=True)))
+    return np.array(curves)
+
+
+def _steps(task: Task, settings: Train) -> int:
+    rows = int(task.trains.any(1).sum())
+    return min(math.ceil(rows / settings.batch_size), settings.max_steps or rows)
+
+
+def _order(weights: np.ndarray, drawn: bool, random: np.random.Generator) -> np.ndarray:
+    """An epoch's rows. Drawn ones are evenly spaced along the weights, so each comes about as often as it should."""
+    rows = random.permutation(np.flatnonzero(weights.any(1)))
+    if not drawn:
+        return rows
+    ends = np.cumsum(weights[rows, 0], dtype=float)
+    return random.permutation(rows[np.searchsorted(ends, (np.arange(len(rows)) + 0.5) * ends[-1] / len(rows))])
+
+
+def _validate(model: Any, task: Task, batch_size: int, course: Course) -> tuple[float, float]:
     rows = np.flatnonzero(task.validates.any(1))
-    rows = rows[:: math.ceil(len(rows) / CURVE_IMAGES)]
+    rows = rows[:: math.ceil(len(rows) / course.curve_images)]
     at, fold = np.nonzero(task.validates[rows])
-    logits, labels = np.concatenate(list(predict(model, load, rows, batch_size)))[at, fold], task.labels[rows[at]]
-    return -log_softmax(logits, 1)[np.arange(len(at)), labels].mean(), np.mean(logits.argmax(1) == labels)
+    logits = np.concatenate(list(predict(model, course.load, rows, batch_size)))[at, fold]
+    labels = task.labels[rows[at]]
+    return float(-log_softmax(logits, 1)[np.arange(len(at)), labels].mean()), float(np.mean(logits.argmax(1) == labels))
 
 
 def _state(model: Any) -> list[Any]:
     return [*model.variables, *model.optimizer.variables]  # with the dropout seeds, so a resumed run is the same
 
 
-def _save(model: Any, curves: Curves, path: Path) -> None:
+def _save(model: Any, curves: list[list[float]], path: Path) -> None:
     with replacing(path) as temporary:
-        values = [variable.numpy() for variable in _state(model)]
-        np.savez(temporary, *values, curves=[list(point.values()) for point in curves])
+        np.savez(temporary, *(variable.numpy() for variable in _state(model)), curves=curves)
 
 
-def _restore(model: Any, path: Path) -> Curves:
+def _restore(model: Any, path: Path) -> list[list[float]]:
     with np.load(path) as saved:
         for index, variable in enumerate(_state(model)):
             variable.assign(saved[f"arr_{index}"])
-        return [dict(zip(CURVE_NAMES, point, strict=True)) for point in saved["curves"].tolist()]
+        return list(saved["curves"].tolist())

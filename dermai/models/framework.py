@@ -1,9 +1,17 @@
 """Keras, imported quietly. Model code takes it from here."""
 
+import ctypes
 import logging
 import os
+import platform
 import sys
 import tempfile
+
+# By default glibc gives each large tensor back to the kernel, and every training step pays to map them again.
+if platform.libc_ver()[0] == "glibc":
+    _TRIM_THRESHOLD, _MMAP_MAX, _ARENA_MAX = -1, -4, -8
+    for _option, _value in ((_TRIM_THRESHOLD, 2**30), (_MMAP_MAX, 0), (_ARENA_MAX, 1)):
+        ctypes.CDLL(None).mallopt(_option, _value)
 
 # TensorFlow's C++ writes to the descriptor before it has read its own log level.
 with tempfile.TemporaryFile() as _sink:

@@ -17,10 +17,12 @@ Tensors = dict[str, np.ndarray]
 
 def load_safetensors(model: Any, architecture: Architecture, path: Path) -> None:
     tensors = load_file(path)
-    if architecture.family in ("vit", "dinov2"):
+    if architecture.is_transformer:
         _load_transformer(model, {name.removeprefix("vit."): value for name, value in tensors.items()})
     elif architecture.family == "inception":
         _load_inception(model, tensors)
+    elif "blocks.0.0.conv.weight" in tensors:
+        _load_by_name(model, tensors, _efficientnet_v2_name)
     else:
         _load_by_name(model, tensors, _SOURCE_NAMES[architecture.family])
 
@@ -28,6 +30,12 @@ def load_safetensors(model: Any, architecture: Architecture, path: Path) -> None
 def _convolution(tensors: Tensors, name: str, depthwise: bool = False) -> list[np.ndarray]:
     kernel = tensors[f"{name}.weight"].transpose((2, 3, 0, 1) if depthwise else (2, 3, 1, 0))
     return [kernel, tensors[f"{name}.bias"]] if f"{name}.bias" in tensors else [kernel]
+
+
+def _affine(tensors: Tensors, name: str, layer_scale: str = "") -> list[np.ndarray]:
+    """A layer scale, where there is one, folds into the weights."""
+    scale = tensors.get(layer_scale, 1)
+    return [tensors[f"{name}.weight"].T * scale, tensors[f"{name}.bias"] * scale]
 
 
 def _batch_norm(tensors: Tensors, name: str) -> list[np.ndarray]:
@@ -42,6 +50,10 @@ def _load_by_name(model: Any, tensors: Tensors, source_name: Callable[[str], str
             layer.finalize_state()
         elif isinstance(layer, layers.BatchNormalization):
             layer.set_weights(_batch_norm(tensors, source_name(layer.name)))
+        elif isinstance(layer, layers.LayerNormalization):
+            layer.set_weights([tensors[f"{layer.name}.{part}"] for part in ("weight", "bias")])
+        elif isinstance(layer, layers.Dense):
+            layer.set_weights(_affine(tensors, layer.name, layer.name.replace("mlp.fc2", "gamma")))
         elif layer.weights:
             depthwise = isinstance(layer, layers.DepthwiseConv2D)
             layer.set_weights(_convolution(tensors, source_name(layer.name), depthwise))
@@ -70,8 +82,19 @@ def _efficientnet_name(name: str) -> str:
     return f"blocks.{int(match[1]) - 1}.{ord(match[2]) - ord('a')}.{parts[match[3]]}"
 
 
+def _efficientnet_v2_name(name: str) -> str:
+    """Its first three stages fuse the expansion with the spatial convolution."""
+    name = _efficientnet_name(name.replace("dwconv2", "dwconv"))
+    if name.startswith("blocks.0"):
+        return name.replace("conv_pw", "conv").replace("bn2", "bn1")
+    if name.startswith(("blocks.1", "blocks.2")):
+        return re.sub("conv_pw$", "conv_exp", name).replace("bn3", "bn2")
+    return name
+
+
 _SOURCE_NAMES: dict[str, Callable[[str], str]] = {
     "resnet": str,
+    "convnext": str,
     "densenet": _densenet_name,
     "efficientnet": _efficientnet_name,
 }
@@ -106,8 +129,7 @@ def _load_transformer(model: Any, tensors: Tensors) -> None:
     sources = dict(zip(("norm1", "norm2", "fc1", "fc2"), parts, strict=True))
 
     def affine(name: str, layer_scale: str = "") -> list[np.ndarray]:
-        scale = tensors.get(f"{layer_scale}.lambda1", 1)  # DINOv2's layer scale folds into the weights
-        return [tensors[f"{name}.weight"].T * scale, tensors[f"{name}.bias"] * scale]
+        return _affine(tensors, name, f"{layer_scale}.lambda1")
 
     for layer in model.layers:
         number, _, part = layer.name.partition(".")

@@ -12,6 +12,7 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from dermai.models.framework import keras, ops
+from dermai.models.pooling import FLOOR
 
 OPSET = 20
 
@@ -187,6 +188,21 @@ def _self_attention(graph: Graph, layer: Any, value: Value, _: Value) -> Value:
     return Value(_affine(graph, x, *weights[6:]))
 
 
+def _moments(graph: Graph, layer: Any, value: Value) -> Value:
+    def average(x: str) -> str:
+        if value.channels_first:
+            return graph.add("Transpose", graph.add("MatMul", x, layer.windows), perm=[0, 2, 1])
+        return graph.add("MatMul", layer.windows.T, x)
+
+    cells = graph.add("Reshape", value.name, [0, 0, -1] if value.channels_first else [0, len(layer.windows), -1])
+    means, squares = average(cells), average(graph.add("Mul", cells, cells))
+    variances = graph.add("Relu", graph.add("Sub", squares, graph.add("Mul", means, means)))
+    deviations = graph.add("Sqrt", graph.add("Add", variances, FLOOR))
+    return Value(
+        graph.add("Flatten", graph.add("Concat", graph.add("Slice", means, [0], [1], [1]), deviations, axis=1))
+    )
+
+
 def _relu(graph: Graph, layer: Any, value: Value) -> Value:
     bounds = [] if layer.max_value is None else [0.0, float(layer.max_value)]
     return Value(graph.add("Clip" if bounds else "Relu", value.name, *bounds), value.channels_first)
@@ -210,9 +226,10 @@ _CONVERTERS: dict[str, Callable[..., Value]] = {
         graph.add("Flatten", graph.add("GlobalAveragePool", graph.first(x)))
     ),
     "LayerNormalization": lambda graph, layer, x: Value(
-        graph.add("LayerNormalization", x.name, layer.gamma, layer.beta, epsilon=layer.epsilon)
+        graph.add("LayerNormalization", graph.last(x), layer.gamma, layer.beta, epsilon=layer.epsilon)
     ),
     "MaxPooling2D": _pool("MaxPool"),
+    "Moments": _moments,
     "MultiHeadAttention": _self_attention,
     "Multiply": _elementwise("Mul"),
     "Normalization": _normalization,

@@ -35,3 +35,15 @@ def fit_projection(features: np.ndarray, count: int) -> Projection:
     axes, deviations = principal_axes((features - mean) / scale, count)
     kernel = (axes / np.sqrt(np.mean(deviations**2)) / scale[:, None]).astype(np.float32)
     return Projection(kernel, -mean @ kernel)
+
+
+def play_down(projection: Projection, changes: np.ndarray, features: np.ndarray) -> Projection:
+    """Shrink the directions in which features change between two views of one picture.
+
+    This is whitening by the covariance of the changes, taken halfway to the identity.
+    """
+    moved = (changes @ projection.kernel).astype(float)
+    variances, axes = np.linalg.eigh(moved.T @ moved / len(moved))
+    shrinking = axes / np.sqrt(np.maximum(variances, 0) + variances.mean() + 1e-12)
+    shrinking = (shrinking / (projection(features) @ shrinking).std()).astype(np.float32)
+    return Projection(projection.kernel @ shrinking, projection.bias @ shrinking)

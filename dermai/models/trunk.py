@@ -6,21 +6,30 @@ from typing import Any
 
 import numpy as np
 
+from dermai.config import Backbone
 from dermai.data.generated import sample_inputs
 from dermai.errors import InputError
 from dermai.models import architectures
 from dermai.models.backbones import ARCHITECTURES, IMAGENET
 from dermai.models.framework import keras, layers
 from dermai.models.hub_weights import load_safetensors
+from dermai.models.pooling import pool
 from dermai.models.weights import weights_file
 
 MAX_GRID = 5  # attention's map is stored for every image, so it is pooled to at most 5 x 5
+_BUILDERS = {"resnet": architectures.resnet, "convnext": architectures.convnext}
 
 
 def build_trunk(
-    name: str, weights: str, size: int, all_depths: bool = True, seed: int = 0, stages: int | None = None
+    name: str,
+    weights: str,
+    size: int,
+    all_depths: bool = True,
+    seed: int = 0,
+    stages: int | None = None,
+    moments: bool = False,
 ) -> Any:
-    """Outputs `pooled` (the mean of every map, joined), `cells` (attention's map) and each `map<N>`.
+    """Outputs `pooled` (a summary of every map, joined), `cells` (attention's map) and each `map<N>`.
 
     Only the top `stages` can learn, where a stage ends at a tap. Frozen batch norm keeps its statistics too.
     """
@@ -31,11 +40,10 @@ def build_trunk(
     outputs = {layer.name: layer.output for layer in body.layers if layer.name in tapped} | {"output": body.outputs[-1]}
     attended = outputs[architecture.taps[-2]]
     maps = [outputs[tap] for tap in (tapped if all_depths else tapped[-2:]) if tap in outputs]
-    pooled = [layers.GlobalAveragePooling2D()(tensor) for tensor in maps]
     stride = math.ceil(attended.shape[1] / MAX_GRID)
     cells = layers.AveragePooling2D(stride, padding="same")(attended)
     features = {
-        "pooled": layers.Concatenate()(pooled) if len(pooled) > 1 else pooled[0],
+        "pooled": pool(maps, moments),
         "cells": layers.Reshape((cells.shape[1] ** 2, cells.shape[3]))(cells),
         "attended": attended,
     }
@@ -43,8 +51,29 @@ def build_trunk(
     if weights == "random":
         _set_statistics(trunk, size)
     if stages and stages < len(architecture.taps):
-        keras.Model(trunk.input, outputs[architecture.taps[-stages - 1]]).trainable = False
+        keras.Model(trunk.input, [outputs[tap] for tap in architecture.taps[:-stages]]).trainable = False
     return trunk
+
+
+def trunk_of(settings: Backbone) -> Any:
+    shape = settings.input_size, settings.depths == "all"
+    moments = settings.pooling == "moments"
+    return build_trunk(settings.architecture, settings.weights, *shape, settings.seed, settings.stages, moments)
+
+
+def frozen_edge(trunk: Any) -> list[Any]:
+    """The tensors that pass from the frozen stages to the layers that learn. There are none if all of them learn."""
+    fixed, any_frozen, ends = {id(trunk.input)}, False, [trunk.output["pooled"], trunk.output["cells"]]
+    edge: dict[int, Any] = {}
+    for layer in keras.Model(trunk.input, ends).operations[1:]:
+        inputs = keras.tree.flatten(layer.input)
+        stays = layer.trainable_weights or any(layer.output is end for end in ends)  # no output may be an input too
+        if not stays and all(id(tensor) in fixed for tensor in inputs):
+            fixed.add(id(layer.output))
+            any_frozen |= not layer.trainable and bool(layer.weights)
+        else:
+            edge |= {id(tensor): tensor for tensor in inputs if id(tensor) in fixed}
+    return list(edge.values()) if any_frozen else []
 
 
 def _pretrained_body(name: str, weights: str, size: int) -> Any:
@@ -60,7 +89,7 @@ def _pretrained_body(name: str, weights: str, size: int) -> Any:
         if safetensors and architecture.family == "inception":
             body = architectures.count_padding_in_averages(body)
     else:
-        build = architectures.resnet if architecture.family == "resnet" else architectures.transformer
+        build = _BUILDERS.get(architecture.family, architectures.transformer)
         body = keras.Model(pixels, build(scaled, architecture))
     if safetensors and path:
         try:

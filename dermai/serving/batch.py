@@ -68,7 +68,7 @@ def _table(predictor: Predictor, answers: Answers) -> None:
 
 def _csv(predictor: Predictor, answers: Answers) -> None:
     writer = csv.writer(sys.stdout, lineterminator="\n")
-    writer.writerow(map(escape, ["image", "predicted", *predictor.classes, "not_ruled_out", "unfamiliar", "warning"]))
+    writer.writerow(map(escape, predictor.columns))
     for path, answer in answers:
         cells = [printable(path), *answer.row().values()]
         writer.writerow(round(cell, 6) if isinstance(cell, float) else escape(cell) for cell in cells)

@@ -11,7 +11,7 @@ from dermai import NOTICE
 from dermai.console import notice, progress
 from dermai.data.diagnoses import code
 from dermai.data.images import decode, map_images
-from dermai.data.seen import thumbnail, was_seen
+from dermai.data.seen import was_seen
 from dermai.data.source import open_dataset
 from dermai.data.split import find_groups
 from dermai.errors import InputError, raise_all
@@ -32,19 +32,14 @@ def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -
     notice(NOTICE + f" {GENERATED}" * model.generated)
     with open_dataset(source, labels) as dataset:
         table = dataset.table.assign(truth=_class_numbers(dataset.table["label"], model.classes))
-
-        def pixels(image_id: str) -> np.ndarray:
-            return decode(dataset.files[image_id].read())
-
-        thumbnails = map_images(lambda image_id: thumbnail(pixels(image_id)), table["image_id"])
         with np.load(predictor.locate(model.data.seen)) as fingerprints:
-            seen = was_seen(fingerprints, table, np.stack(list(progress("Matching", thumbnails, total=len(table)))))
+            seen = was_seen(fingerprints, table, np.stack([dataset.thumbnails[name] for name in table["image_id"]]))
         left_out, table = table["image_id"][seen].tolist(), table[~seen].reset_index(drop=True)
         if left_out:
             notice(f"Left out {len(left_out):,} images of lesions that the model was trained on: {', '.join(left_out)}")
         if table.empty:
             raise InputError("The model was trained on every one of these lesions, so nothing is left to score.")
-        answering = map_images(lambda image_id: predictor.answer(pixels(image_id)), table["image_id"])
+        answering = map_images(lambda name: predictor.answer(decode(dataset.files[name].read())), table["image_id"])
         answers = list(progress("Predicting", answering, total=len(table), unit="image"))
 
     probabilities = np.array([list(answer.probabilities.values()) for answer in answers])

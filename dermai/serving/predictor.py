@@ -3,14 +3,15 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from functools import cache
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
+import cv2
 import numpy as np
 
 from dermai.data.archives import find_images
 from dermai.data.images import decode, map_images, model_input, read_file
+from dermai.data.tables import ANSWER_COLUMNS
 from dermai.ensembles.decision import calibrate, decide, not_ruled_out
 from dermai.ensembles.rules import combine, member_weights
 from dermai.errors import InputError
@@ -39,7 +40,7 @@ class Answer:
     """A PNG of the image under its heat map."""
 
     def row(self) -> dict[str, Any]:
-        rest = {"not_ruled_out": "|".join(self.not_ruled_out), "unfamiliar": self.unfamiliar, "warning": self.warning}
+        rest = {name: getattr(self, name) for name in ANSWER_COLUMNS} | {"not_ruled_out": "|".join(self.not_ruled_out)}
         return {"predicted": self.predicted, **self.probabilities, **rest}
 
     def record(self) -> dict[str, Any]:
@@ -53,13 +54,14 @@ class Predictor:
 
     def __init__(self, model: SavedModel, folders: Sequence[Path], version: str, run_id: str | None = None) -> None:
         self.model, self.version, self.run_id, self.locate = model, version, run_id, locator(folders)
-        self.classes = model.classes
+        self.classes, self.columns = model.classes, ["image", "predicted", *model.classes, *ANSWER_COLUMNS]
         self.networks = [(item, item.network) for item in model.members or [model] if item.network]
         # By name, so that two heads on one trunk load it and run it once.
         files = sorted(
             {name for _, network in self.networks for part in network.parts for name in (part.trunk, part.head)}
         )
         self._sessions = dict(zip(files, map_images(lambda name: Session(self.locate(name)), files), strict=True))
+        self._sizes = {part.trunk: network.input_size for _, network in self.networks for part in network.parts}
         self._novelty = {network.novelty: dict(np.load(self.locate(network.novelty))) for _, network in self.networks}
 
     def predict(self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> "pd.DataFrame":
@@ -71,31 +73,32 @@ class Predictor:
             {"image": str(path)} | ({"error": str(result)} if isinstance(result, InputError) else result.row())
             for path, result in self.answer_files(files)
         ]
-        columns = ["image", "predicted", *self.classes, "not_ruled_out", "unfamiliar", "warning", "error"]
-        return pd.DataFrame(rows, columns=columns)
+        return pd.DataFrame(rows, columns=[*self.columns, "error"])
 
-    def answer_files(self, paths: Iterable[Path], explain: bool = False) -> Iterator[tuple[Path, Answer | InputError]]:
+    def answer_files(self, paths: Sequence[Path], explain: bool = False) -> Iterator[tuple[Path, Answer | InputError]]:
         """In order, on every core, and with a bounded number of images in memory."""
 
         def work(path: Path) -> tuple[Path, Answer | InputError]:
             try:
-                return path, self.answer(decode(read_file(path)), explain)
+                return path, self.answer(decode(read_file(path)), explain, len(paths) == 1)
             except InputError as error:
                 return path, error
 
         return map_images(work, paths)
 
-    def answer(self, pixels: np.ndarray, explain: bool = False) -> Answer:
-        """`pixels` is height x width x 3, 8-bit RGB."""
-        model, inputs = self.model, cache(lambda size: model_input(pixels, size)[None])
+    def answer(self, pixels: np.ndarray, explain: bool = False, alone: bool = False) -> Answer:
+        """`pixels` is height x width x 3, 8-bit RGB. A picture that comes `alone` has every core for its trunks."""
+        model = self.model
+        inputs = {size: model_input(pixels, size)[None] for size in set(self._sizes.values())}
 
-        @cache
-        def features(trunk: str, size: int) -> dict[str, np.ndarray]:
-            session = self._sessions[trunk]
-            return session.run(session.outputs if explain else ["pooled", "cells"], input=inputs(size))
+        def run_trunk(name: str) -> dict[str, np.ndarray]:
+            session = self._sessions[name]
+            return session.run(session.outputs if explain else ["pooled", "cells"], input=inputs[self._sizes[name]])
+
+        features = dict(zip(self._sizes, (map_images if alone else map)(run_trunk, self._sizes), strict=True))
 
         def runs(network: Network) -> list[tuple[Session, dict[str, np.ndarray]]]:
-            return [(self._sessions[part.head], features(part.trunk, network.input_size)) for part in network.parts]
+            return [(self._sessions[part.head], features[part.trunk]) for part in network.parts]
 
         def network_probabilities(item: SavedModel, network: Network) -> np.ndarray:
             logits = [head.run(["logits"], **values)["logits"] for head, values in runs(network)]
@@ -110,7 +113,7 @@ class Predictor:
 
         first_pooled = {network.novelty: runs(network)[0][1]["pooled"] for _, network in self.networks}
         strangeness = np.mean([novelty(self._novelty[name], pooled) for name, pooled in first_pooled.items()])
-        blank = inputs(self.networks[0][1].input_size).std((0, 1, 2)).max() < BLANK_DEVIATION
+        blank = cv2.meanStdDev(inputs[self.networks[0][1].input_size][0])[1].max() < BLANK_DEVIATION
         unfamiliar = bool(blank or not strangeness <= 1)
 
         heat = None

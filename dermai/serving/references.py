@@ -1,10 +1,12 @@
 """From what a user calls a model to its predictor."""
 
 from pathlib import Path
+from typing import Any
 
 from dermai.errors import InputError
 from dermai.models.saved import MODEL_FILE, read_model
 from dermai.serving.predictor import Predictor
+from dermai.tracking.memo import recall, remember, store_stamp
 
 
 def is_folder(ref: str | None) -> bool:
@@ -17,10 +19,21 @@ def load_predictor(ref: str | None) -> Predictor:
             raise InputError(f"{ref} is not a folder from `dermai export`: it has no {MODEL_FILE}.")
         model = read_model(Path(ref, MODEL_FILE))
         return Predictor(model, [Path(ref)], f"export {model.digest[:8]}")
+    found = look_up(ref)
+    folders = list(map(Path, found["folders"]))
+    return Predictor(read_model(folders[0] / MODEL_FILE), folders, found["uri"], found["run_id"])
 
-    from dermai.tracking.registry import find, with_members  # an exported folder needs no MLflow
-    from dermai.tracking.store import reading
 
-    with reading() as client:
-        found = find(client, ref)
-        return Predictor(found.model(), with_members(found.folder(), client), found.uri, found.version.run_id)
+def look_up(ref: str | None) -> Any:
+    """A registered model's version, its run, and the folders of its own and its members' files."""
+    question, stamp = ["model", ref], store_stamp()
+    if (answer := recall(question, stamp)) is None:
+        from dermai.tracking.registry import find, with_members
+        from dermai.tracking.store import reading
+
+        with reading() as client:
+            found = find(client, ref)
+            folders = list(map(str, with_members(found.folder, client)))
+        answer = {"uri": found.uri, "run_id": found.version.run_id, "folders": folders}
+        remember(question, stamp, answer)
+    return answer

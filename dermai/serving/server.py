@@ -22,7 +22,7 @@ from dermai.data.diagnoses import full_name
 from dermai.data.images import CORES, decode
 from dermai.errors import InputError, LimitError
 from dermai.serving.predictor import Predictor
-from dermai.serving.references import is_folder, load_predictor
+from dermai.serving.references import is_folder, load_predictor, look_up
 
 MAX_UPLOAD_BYTES = 64 * 2**20
 MAX_UPLOAD_PIXELS = 64_000_000
@@ -74,14 +74,11 @@ class UploadLimit:
 
 async def _follow(app: FastAPI, ref: str | None) -> None:
     """A new version is loaded beside the old one, which answers until the swap."""
-    from dermai.tracking.registry import find
-    from dermai.tracking.store import open_store
-
-    client, trouble = await asyncio.to_thread(open_store), ""
+    trouble = ""
     while True:
         await asyncio.sleep(POLL_SECONDS)
         try:
-            uri = (await asyncio.to_thread(find, client, ref)).uri
+            uri = (await asyncio.to_thread(look_up, ref))["uri"]
             if uri != app.state.predictor.version:
                 app.state.predictor = await asyncio.to_thread(load_predictor, uri)
                 notice(f"Now serving {app.state.predictor.model.name} ({uri}).")

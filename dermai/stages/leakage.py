@@ -35,7 +35,7 @@ def run(config: Config) -> None:
         parents = find_parents(split, copies)
         masks = [protocol_masks(split, parents, protocol, config.split.test_share, seed) for protocol, seed in runs]
         trains, held_out = (np.column_stack(side) for side in zip(*masks, strict=True))
-        task = Task(raw, copies, split, sorted(split["label"].unique()), parents, trains, held_out)
+        task = Task(raw, copies, split, parents, trains, held_out)
         for name, settings in backbones.items():
             for head, fitted in train(name, settings, task):
                 probabilities[f"{head}-{name}"] = softmax(fitted.logits)

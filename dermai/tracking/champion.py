@@ -39,8 +39,8 @@ def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> No
     config = load_config(require_root() / PARAMS)
     with writing() as client:
         candidate, champion = find(client, ref) if ref else _best(client), aliased(client, CHAMPION_MODEL, CHAMPION)
-        model = candidate.model()
-        if champion and champion.model().digest == model.digest:
+        model = candidate.model
+        if champion and champion.model.digest == model.digest:
             say(f"{model.name} is already the champion, {champion.uri}. Nothing changed.")
             return
         say(f"Candidate: {model.name}, {candidate.uri}" + ", trained on generated data" * model.generated)
@@ -65,11 +65,11 @@ def rollback(reason: str | None, say: Say) -> None:
         if not history:
             raise Refusal(f"there was no champion before {champion.uri}.")
         previous = find(client, f"models:/{CHAMPION_MODEL}/{history[-1]}")
-        _check_not_generated(previous.model(), champion.model())
+        _check_not_generated(previous.model, champion.model)
         for key, value in _record("rolled_back", reason or "not given").items():
             client.set_model_version_tag(CHAMPION_MODEL, champion.version.version, key, value)
         _move(client, history)
-    say(f"{previous.model().name} is the champion again, {previous.uri}.")
+    say(f"{previous.model.name} is the champion again, {previous.uri}.")
 
 
 def _best(client: MlflowClient) -> Registered:
@@ -77,7 +77,7 @@ def _best(client: MlflowClient) -> Registered:
 
     def rank(item: Registered) -> tuple[float, int]:
         score = client.get_run(str(item.version.run_id)).data.metrics["val_balanced_accuracy"]
-        return score, -max(len(item.model().members), 1)
+        return score, -max(len(item.model.members), 1)
 
     return max(current_models(client).values(), key=rank, default=None) or find(client, None)
 
@@ -100,7 +100,7 @@ def _check_not_generated(model: SavedModel, reigning: SavedModel) -> None:
 
 
 def _check_against(candidate: Registered, champion: Registered, config: Config, new_data: bool, say: Say) -> str:
-    model, reigning = candidate.model(), champion.model()
+    model, reigning = candidate.model, champion.model
     say(f"Champion:  {reigning.name}, {champion.uri}")
     _check_not_generated(model, reigning)
     if (model.data.data_digest, model.data.split_digest) != (reigning.data.data_digest, reigning.data.split_digest):
@@ -112,7 +112,7 @@ def _check_against(candidate: Registered, champion: Registered, config: Config, 
         say("They come from different data or splits, and were not compared.")
         return "different data or split; not compared"
 
-    ours, theirs = (read_table(item.folder() / VALIDATION_FILE) for item in (candidate, champion))
+    ours, theirs = (read_table(item.folder / VALIDATION_FILE) for item in (candidate, champion))
     shared = ours.merge(theirs[["image_id", "predicted"]], on="image_id", suffixes=("", "_champion"))
     weights, classes = lesion_weights(shared["group"].to_numpy(), config.evaluate.resamples), pd.Index(model.classes)
     labels = classes.get_indexer(shared["label"])

@@ -16,7 +16,7 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from dermai import NOTICE
-from dermai.data.tables import write_table
+from dermai.data.tables import ANSWER_COLUMNS, write_table
 from dermai.files import write_json
 from dermai.models.saved import MODEL_FILE, Locator, SavedModel, write_model
 from dermai.stamps import PACKAGE
@@ -34,7 +34,7 @@ def log_model(
 ) -> str:
     """`logged` gives the logged model of each member. Returns this one's id."""
     outputs: list[Any] = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
-    outputs += [ColSpec("string", "not_ruled_out"), ColSpec("boolean", "unfamiliar"), ColSpec("string", "warning")]
+    outputs += [ColSpec(kind, name) for name, kind in ANSWER_COLUMNS.items()]
     with tempfile.TemporaryDirectory() as temporary, mlflow.start_run(run_id):
         bundle, code = Path(temporary, "model"), Path(temporary, "dermai")
         write_model(bundle / MODEL_FILE, model)

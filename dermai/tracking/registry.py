@@ -3,6 +3,7 @@
 import re
 import tempfile
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 from urllib.parse import urlsplit
 from urllib.request import url2pathname
@@ -43,11 +44,13 @@ class Registered:
             raise InputError(f"{self.uri} was not logged by DermAI.")
         return find(self.client, source).model_id  # a copy made in the MLflow UI
 
+    @cached_property
     def folder(self) -> Path:
         return logged_folder(self.client, self.model_id)
 
+    @cached_property
     def model(self) -> SavedModel:
-        return read_model(self.folder() / MODEL_FILE)
+        return read_model(self.folder / MODEL_FILE)
 
 
 def registered_name(model: str) -> str:

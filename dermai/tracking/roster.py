@@ -39,6 +39,7 @@ def track_models(config: Config, client: MlflowClient) -> None:
     mlflow.set_experiment(experiment_id=experiment.id)
     locate = locator([NETWORKS, *(TRAINED / name for name in config.backbones)])
     scores, origin, keys = _scores(), origin_tags(), set()
+    groups = read_table(SPLIT)[["image_id", "group"]]
     for name, folder in progress("Tracking", folders.items(), unit="model"):
         model = read_model(folder / f"{name}.json")
         # An ensemble's run stands on its members' runs, and is logged again if one of them was deleted.
@@ -46,10 +47,11 @@ def track_models(config: Config, client: MlflowClient) -> None:
         if key not in experiment.runs:
             tags = origin | {"family": model.family, "data": model.data.source, "preset": config.preset}
             with experiment.new_run(key, name, tags) as run_id:
-                model_id = log_model(run_id, model, locate, _validation(name), logged)
-                log(client, run_id, _curves(config, model, folder), _params(model), {MODEL_ID: model_id})
+                answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
+                model_id = log_model(run_id, model, locate, answers.merge(groups), logged)
+                log(client, run_id, _curves(config, model), _params(model), {MODEL_ID: model_id})
                 if (trials := folder / f"{name}.trials.json").exists():
-                    client.log_table(run_id, pd.DataFrame(read_json(trials)), "optuna_trials.json")
+                    _log_trials(client, run_id, pd.DataFrame(read_json(trials)))
         found = experiment.runs[key]
         run_id, logged[name] = found.info.run_id, found.data.tags[MODEL_ID]
         figures = FIGURES / "models" / name
@@ -96,18 +98,14 @@ def _params(model: SavedModel) -> dict[str, Any]:
     return model.settings | {f"weight_{member.name}": round(weight, 4) for member, weight in weights}
 
 
-def _curves(config: Config, model: SavedModel, folder: Path) -> dict[str, list[float]]:
-    if model.network:
-        head, backbone = config.networks[model.name]
-        return (
-            pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
-        )
-    if (trials := folder / f"{model.name}.trials.json").exists():
-        losses = pd.DataFrame(read_json(trials))["loss"]
-        return {"optuna_loss": losses.tolist(), "optuna_best_loss": losses.cummin().tolist()}
-    return {}
+def _curves(config: Config, model: SavedModel) -> dict[str, list[float]]:
+    if not model.network:
+        return {}
+    head, backbone = config.networks[model.name]
+    return pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
 
 
-def _validation(name: str) -> pd.DataFrame:
-    answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
-    return answers.merge(read_table(SPLIT)[["image_id", "group"]])
+def _log_trials(client: MlflowClient, run_id: str, trials: pd.DataFrame) -> None:
+    losses = trials["loss"]
+    log(client, run_id, {"optuna_loss": losses.tolist(), "optuna_best_loss": losses.cummin().tolist()})
+    client.log_table(run_id, trials, "optuna_trials.json")

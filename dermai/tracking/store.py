@@ -20,7 +20,7 @@ from sqlalchemy import URL
 from dermai.console import notice
 from dermai.errors import InputError
 from dermai.files import replacing
-from dermai.workspace import find_root, require_root
+from dermai.workspace import STORE, TRACKING_SERVER, find_root, require_root
 
 EXPERIMENT = "dermai"
 # MLflow keeps absolute paths in these columns.
@@ -30,22 +30,20 @@ _PATH_COLUMNS = {
     "logged_models": "artifact_location",
     "model_versions": "storage_location",
 }
-# Read once: MLflow sets this variable itself when a program names its store.
-SERVER = os.environ.get("MLFLOW_TRACKING_URI")
 
 
 def has_store() -> bool:
-    return bool(SERVER or find_root())
+    return bool(TRACKING_SERVER or find_root())
 
 
 def locked() -> AbstractContextManager[Any]:
     """One writer at a time among the processes of a workspace."""
     root = find_root()
-    return FileLock(root / "mlruns/.lock", is_singleton=True) if root else nullcontext()
+    return FileLock(root / STORE.with_name(".lock"), is_singleton=True) if root else nullcontext()
 
 
 def open_store() -> MlflowClient:
-    uri = SERVER or _local_uri(require_root().resolve() / "mlruns")
+    uri = TRACKING_SERVER or _local_uri(require_root().resolve() / STORE)
     return MlflowClient(uri, uri)
 
 
@@ -73,20 +71,19 @@ def experiment_id(client: MlflowClient, name: str) -> str:
     with locked():
         experiment = client.get_experiment_by_name(name)
         if experiment is None:
-            location = None if SERVER else (require_root().resolve() / "mlruns" / name).as_uri()
+            location = None if TRACKING_SERVER else (require_root().resolve() / STORE.parent / name).as_uri()
             return client.create_experiment(name, location, {"mlflow.experimentKind": "custom_model_development"})
         if experiment.lifecycle_stage == "deleted":  # its name stays taken
             client.restore_experiment(experiment.experiment_id)
         return str(experiment.experiment_id)
 
 
-def _local_uri(folder: Path) -> str:
-    database = folder / "mlflow.db"
+def _local_uri(database: Path) -> str:
     if not database.exists():
         with locked():
             if not database.exists():
                 with replacing(database) as temporary:  # a half-made schema cannot be mended
-                    SqlAlchemyStore(_sqlite_uri(temporary), folder.as_uri()).engine.dispose()
+                    SqlAlchemyStore(_sqlite_uri(temporary), database.parent.as_uri()).engine.dispose()
     _follow_move(database)
     return _sqlite_uri(database)
 

@@ -1,0 +1,136 @@
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from support import settings
+
+from dermai.data.generated import sample_inputs
+from dermai.models import feeding, finetune
+from dermai.models.feeding import RowStore
+from dermai.models.fitting import Course, compile_model, fit
+from dermai.models.framework import keras
+from dermai.models.runtime import Session
+from dermai.models.saved import probe_input
+from dermai.models.training import train
+from dermai.models.trunk import build_trunk, frozen_edge
+
+QUICK = {"mode": "finetune", "heads": ["aetl"], "epochs": 2, "max_steps": 2, "batch_size": 16}
+
+
+@pytest.fixture
+def fold(task):
+    return replace(task, trains=task.trains[:, :1], validates=task.validates[:, :1])
+
+
+def trained_with(task, on_epoch=None, **changes):
+    ((_, fitted),) = (
+        (head, replace(item, parts=list(item.parts)))
+        for head, item in train("a", settings(**QUICK | changes), task, on_epoch)
+    )
+    return fitted
+
+
+def test_frozen_stages_keep_their_weights_and_statistics():
+    trunk = build_trunk("tiny", "random", 32, stages=1)
+    before = {layer.name: layer.get_weights() for layer in trunk.layers if layer.weights}
+    model = keras.Model(trunk.input, trunk.output["pooled"])
+    model.compile("adam", "mse")
+    model.train_on_batch(sample_inputs(32, 4) / 2, np.ones((4, 192)))
+    moved = {
+        name for name, old in before.items() if not all(map(np.array_equal, old, trunk.get_layer(name).get_weights()))
+    }
+    assert moved == {name for name in before if name.startswith("layer2")}
+
+
+def test_a_transformers_top_stage_is_its_last_three_blocks_and_reads_one_sequence():
+    trunk = build_trunk("dinov2_small", "random", 42, stages=1)
+    learning = {layer.name.partition(".")[0] for layer in trunk.layers if layer.trainable_weights}
+    assert learning == {"9", "10", "11"}
+    assert [tensor.shape[1:] for tensor in frozen_edge(trunk)].count((10, 384)) == 1
+
+
+def test_running_the_frozen_stages_apart_changes_no_result(fold, monkeypatch):
+    apart = trained_with(fold, stages=1)
+    monkeypatch.setattr(finetune, "HAS_GPU", True)  # which keeps the whole trunk in Keras
+    np.testing.assert_allclose(apart.logits, trained_with(fold, stages=1).logits, atol=0.02)
+
+
+@pytest.mark.parametrize("room", [0, 300, 10**6])
+def test_stored_rows_equal_computed_ones_whatever_the_room(room, tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(feeding, "MAX_BYTES", room)
+    random, computed = np.random.default_rng(room), []
+    arrays = random.normal(size=(30, 2, 3)).astype("float32"), random.integers(0, 256, (30, 5), "uint8")
+
+    def compute(rows):
+        computed.extend(rows)
+        return [array[rows] for array in arrays]
+
+    with RowStore(30) as store:
+        for _ in range(20):
+            rows = random.permutation(30)[: random.integers(1, 12)]
+            assert all(map(np.array_equal, store.read(rows, compute), (array[rows] for array in arrays)))
+    assert (len(computed) == len(set(computed))) == (room == 10**6)
+
+
+@pytest.mark.parametrize("changes", [{}, {"stages": 1, "warm_start": True, "fresh_views": True, "trunk_rate": 0.003}])
+def test_fine_tuning_resumes_from_its_last_epoch(fold, changes):
+    epochs = []
+
+    def stop_once(name, epoch, values):
+        epochs.append(epoch)
+        if epochs == [1]:
+            raise KeyboardInterrupt
+
+    with pytest.raises(KeyboardInterrupt):
+        trained_with(fold, stop_once, **changes)
+    resumed = trained_with(fold, stop_once, **changes)
+    assert epochs == [1, 2]
+    np.testing.assert_allclose(resumed.logits, trained_with(fold, **changes).logits, atol=1e-5)
+
+
+@pytest.mark.parametrize("policy", ["mixed_float16", "mixed_bfloat16"])
+def test_half_precision_learns_the_same_and_saves_full_precision(fold, monkeypatch, policy):
+    changes = {"stages": 1, "pooling": "moments", "learning_rate": 0.0003, "heads": ["tl"]}
+    full = trained_with(fold, **changes)
+    monkeypatch.setattr(finetune, "training_precision", lambda _: policy)
+    half = trained_with(fold, **changes)
+    assert 0 < np.nanmax(np.abs(half.logits - full.logits)) < 0.1
+    (part,) = half.parts
+    features = Session(part.trunk).run(["pooled"], input=probe_input(32))
+    np.testing.assert_allclose(
+        Session(part.head).run(["logits"], **features)["logits"][0], part.keras_logits, atol=1e-4
+    )
+
+
+def linear_model(classes):
+    pixels = keras.Input((4,))
+    hidden = keras.layers.Dense(4, use_bias=False)(keras.layers.Dense(4, use_bias=False)(pixels))
+    return keras.Model(pixels, keras.layers.Reshape((1, classes))(keras.layers.Dense(classes)(hidden)))
+
+
+def test_a_trunk_weights_step_follows_its_size_and_depth(fold):
+    model = linear_model(len(fold.classes))
+    lowest, top, head, _ = model.trainable_variables
+    lowest.assign(np.full((4, 4), 0.2))
+    top.assign(np.full((4, 4), 0.05))
+    recipe = settings(schedule="constant", learning_rate=0.01, trunk_rate=0.1, weight_decay=0.0)
+    compile_model(model, fold, recipe, [lowest, top])
+    before = model.get_weights()
+    model.train_on_batch(np.ones((2, 4)), np.zeros((2, 1)))
+    steps = [
+        np.median(np.abs(variable.numpy() - old)) for variable, old in zip((lowest, top, head), before, strict=False)
+    ]
+    assert steps == pytest.approx([0.1 * 0.2 * 0.2, 0.1 * 0.05, 0.01], rel=0.02)
+
+
+def test_fresh_views_draw_training_rows_as_often_as_their_class_weighs(fold):
+    model, drawn, recipe = linear_model(len(fold.classes)), [], settings(epochs=5, class_weight_power=1.0)
+
+    def load(rows):
+        return np.ones((len(rows), 4), "float32")
+
+    compile_model(model, fold, recipe)
+    fit(model, fold, recipe, "", Course(load, lambda rows, step: (drawn.extend(rows), load(rows))[1]))
+    assert fold.trains[drawn].all()
+    assert np.bincount(fold.labels[drawn]) / len(drawn) == pytest.approx(1 / len(fold.classes), abs=0.02)
