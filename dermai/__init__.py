@@ -25,6 +25,7 @@ for _name, _value in {
     "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",  # or under `uv run` Ray uploads the whole workspace
     "RAY_USAGE_STATS_ENABLED": "0",
     "TF_CPP_MIN_LOG_LEVEL": "3",
+    "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off without AVX-512, yet it speeds up convolutions there too
 }.items():
     os.environ.setdefault(_name, _value)
 

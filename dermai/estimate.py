@@ -1,14 +1,12 @@
 """Says what training will cost before it starts, and refuses work that the disk cannot hold."""
 
-import shutil
 import time
 from collections.abc import Sequence
-from pathlib import Path
 
 import numpy as np
 
 from dermai.console import notice
-from dermai.errors import InputError
+from dermai.files import require_room
 from dermai.models.backbones import ARCHITECTURES
 from dermai.models.jobs import Job
 from dermai.models.task import Task
@@ -22,7 +20,7 @@ SECONDS_A_JOB = 40
 COPIES = 2  # a model's files lie in DVC's cache and in the MLflow store
 
 
-def announce(jobs: Sequence[Job], task: Task, on_cluster: bool) -> None:
+def announce(jobs: Sequence[Job], task: Task, on_cluster: bool = False) -> None:
     if not jobs:
         return
     kept = sum(path.stat().st_size for path in scratch("features").iterdir())
@@ -35,15 +33,6 @@ def announce(jobs: Sequence[Job], task: Task, on_cluster: bool) -> None:
         f"{duration} on this processor (less on a GPU or a cluster)."
     )
     require_room(needed, "Training")
-
-
-def require_room(needed: float, what: str) -> None:
-    free = shutil.disk_usage(Path.cwd()).free
-    if needed > free:
-        raise InputError(
-            f"{what} needs about {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. Make room "
-            "(`dvc gc --workspace` drops earlier results), then run `dvc repro` again."
-        )
 
 
 def _speed() -> float:

@@ -3,10 +3,13 @@
 import hashlib
 import json
 import os
+import shutil
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+from dermai.errors import InputError
 
 
 def file_digest(path: Path, algorithm: str = "sha256") -> str:
@@ -29,6 +32,15 @@ def replacing(path: Path) -> Iterator[Path]:
         temporary.replace(path)
     finally:
         temporary.unlink(missing_ok=True)
+
+
+def require_room(needed: float, what: str) -> None:
+    free = shutil.disk_usage(Path.cwd()).free
+    if needed > free:
+        raise InputError(
+            f"{what} needs about {needed / 1e6:,.0f} MB, and the disk has {free / 1e6:,.0f} MB free. Make room "
+            "(`dvc gc --workspace` drops earlier results), then run `dvc repro` again."
+        )
 
 
 def write_text(path: Path, text: str) -> None:

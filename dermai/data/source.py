@@ -33,6 +33,8 @@ class Dataset:
     """A row an image, sorted by `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
     files: dict[str, Entry]
     thumbnails: dict[str, np.ndarray]
+    size: int
+    """Of the files, in bytes."""
 
 
 def pixel_hash(pixels: np.ndarray) -> str:
@@ -60,8 +62,8 @@ def _generated(lesions: int) -> list[Entry]:
     return [*entries, Entry(PurePosixPath("labels.csv"), partial(bytes, table))]
 
 
-def _inspect(item: Labelled, thumbnails: dict[str, np.ndarray]) -> str | None:
-    """Add the pixel hash to a row and keep its thumbnail, or say what is wrong with it."""
+def _inspect(item: Labelled, kept: dict[str, tuple[np.ndarray, int]]) -> str | None:
+    """Add the pixel hash to a row and keep its thumbnail and size, or say what is wrong with it."""
     row = item.row
     if not row["image_id"]:
         return f"{row['where']}: no image is named"
@@ -76,7 +78,7 @@ def _inspect(item: Labelled, thumbnails: dict[str, np.ndarray]) -> str | None:
         try:
             if (content := entry.read()) not in hashes:
                 pixels = decode(content)
-                hashes[content], thumbnails[row["image_id"]] = pixel_hash(pixels), thumbnail(pixels)
+                hashes[content], kept[row["image_id"]] = pixel_hash(pixels), (thumbnail(pixels), len(content))
         except InputError as error:
             return f"{entry.path}: {error}"
     if len(set(hashes.values())) > 1:
@@ -89,8 +91,8 @@ def _inspect(item: Labelled, thumbnails: dict[str, np.ndarray]) -> str | None:
 def _checked(labelled: list[Labelled]) -> Dataset:
     if not labelled:
         raise InputError("The label table has no rows.")
-    thumbnails: dict[str, np.ndarray] = {}
-    inspected = map_images(partial(_inspect, thumbnails=thumbnails), labelled)
+    kept: dict[str, tuple[np.ndarray, int]] = {}
+    inspected = map_images(partial(_inspect, kept=kept), labelled)
     faults = list(progress("Checking", inspected, total=len(labelled), unit="image"))
     good = [item for item, fault in zip(labelled, faults, strict=True) if not fault]
     rows = [item.row for item in good]
@@ -117,7 +119,9 @@ def _checked(labelled: list[Labelled]) -> Dataset:
     raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
     if not any("lesion_id" in row or "patient_id" in row for row in rows):
         notice("The labels have no lesion or patient ids, so each image counts as a lesion of its own.")
-    return Dataset(_table(rows), {item.row["image_id"]: item.files[0] for item in good}, thumbnails)
+    files = {item.row["image_id"]: item.files[0] for item in good}
+    thumbnails = {name: picture for name, (picture, _) in kept.items()}
+    return Dataset(_table(rows), files, thumbnails, sum(size for _, size in kept.values()))
 
 
 def _table(rows: list[dict[str, str]]) -> pd.DataFrame:

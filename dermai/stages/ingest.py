@@ -5,6 +5,7 @@ from dermai.console import notice, progress
 from dermai.data.download import NAMED_SOURCES
 from dermai.data.pack import write_pack
 from dermai.data.source import open_dataset
+from dermai.files import require_room
 from dermai.workspace import RAW, user_path
 
 
@@ -13,6 +14,7 @@ def run(config: Config) -> None:
     source = data.source if data.source in NAMED_SOURCES else user_path(data.source)
     with open_dataset(source, user_path(data.labels) if data.labels else None, data.generated_lesions) as dataset:
         table = dataset.table
+        require_room(dataset.size, "Packing the images")
         rows = progress("Packing", table.to_dict("records"), unit="image")
         write_pack(RAW, ((row, dataset.files[row["image_id"]].read()) for row in rows), list(table.columns))
     notice(f"{len(table):,} images of {table['lesion_id'].nunique():,} lesions in {table['label'].nunique()} classes")

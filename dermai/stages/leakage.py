@@ -13,9 +13,11 @@ from dermai.data.split import read_split
 from dermai.data.tables import write_table
 from dermai.ensembles.decision import softmax
 from dermai.errors import InputError, raise_all
+from dermai.estimate import announce
 from dermai.evaluation.leakage import PROTOCOLS, protocol_masks, score_protocols
 from dermai.files import write_json
 from dermai.models.backbones import ARCHITECTURES
+from dermai.models.jobs import plan
 from dermai.models.task import Task, find_parents
 from dermai.models.training import train
 from dermai.stamps import study_stamp
@@ -25,17 +27,18 @@ from dermai.workspace import RAW, REPORTS, SPLIT, scratch
 def run(config: Config) -> None:
     study, split, raw = config.studies.leakage, read_split(SPLIT), Pack(RAW)
     backbones = _backbones(config)
-    plan = plan_copies(split[split["part"] == "train"], study.per_class, config.augment.seed)
+    planned = plan_copies(split[split["part"] == "train"], study.per_class, config.augment.seed)
     runs = [(protocol, seed) for protocol in PROTOCOLS for seed in range(study.seeds)]
     probabilities = {}
     with tempfile.TemporaryDirectory(dir=scratch("temporary")) as folder:
         size = max(settings.input_size for settings in backbones.values())
-        write_pack(Path(folder), draw_copies(plan, raw, size, config.augment.seed), COLUMNS)
+        write_pack(Path(folder), draw_copies(planned, raw, size, config.augment.seed), COLUMNS)
         copies = Pack(Path(folder))
         parents = find_parents(split, copies)
         masks = [protocol_masks(split, parents, protocol, config.split.test_share, seed) for protocol, seed in runs]
         trains, held_out = (np.column_stack(side) for side in zip(*masks, strict=True))
         task = Task(raw, copies, split, parents, trains, held_out)
+        announce([job for name, settings in backbones.items() for job in plan(name, settings, task)], task)
         for name, settings in backbones.items():
             for head, fitted in train(name, settings, task):
                 probabilities[f"{head}-{name}"] = softmax(fitted.logits)
@@ -45,7 +48,7 @@ def run(config: Config) -> None:
         split, parents, task.labels, runs, held_out, probabilities, config.evaluate.resamples
     )
     write_table(REPORTS / "leakage.csv", table)
-    facts = {"stamp": study_stamp(config, "leakage"), "copies": len(plan), "seeds": study.seeds}
+    facts = {"stamp": study_stamp(config, "leakage"), "copies": len(planned), "seeds": study.seeds}
     write_json(REPORTS / "leakage.json", facts | {"summary": pd.DataFrame(summary).round(6).to_dict("records")})
 
 

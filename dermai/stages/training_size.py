@@ -10,8 +10,10 @@ from dermai.data.tables import write_table
 from dermai.ensembles.building import Builder
 from dermai.ensembles.scored import Predictions, Scored
 from dermai.errors import InputError
+from dermai.estimate import announce
 from dermai.evaluation.metrics import HEADLINE, measure
 from dermai.files import write_json
+from dermai.models.jobs import plan
 from dermai.models.task import Task
 from dermai.models.training import train
 from dermai.stamps import study_stamp
@@ -32,6 +34,7 @@ def run(config: Config) -> None:
             (count, mask) for count in counts if count not in done for mask in _folds(split, count, config.split.seed)
         ]
         task = Task.of_folds(raw, copies, split, [mask for _, mask in columns])
+        announce(plan(name, settings, task), task)
         for head, fitted in train(name, settings, task):
             for count in set(counts) - set(done):
                 rows, column = np.nonzero(task.validates & [number == count for number, _ in columns])

@@ -1,0 +1,1 @@
+"""Times DermAI against plain Keras and timm. See README.md in this folder."""

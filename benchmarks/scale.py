@@ -1,0 +1,44 @@
+"""Every stage on 10,000 and on 100,000 images."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Row, run
+from dermai.data.images import decode, encode_jpeg, map_images, model_input
+from dermai.data.views import random_view
+
+COUNTS = (10_000, 100_000)
+FILE_SIZE = 96
+BACKBONE = {"weights": "hub", "input_size": 48, "heads": ["tl", "aetl"]}
+STAGES = "prepare ingest duplicates split augment train@resnet18 calibrate ensemble tune evaluate report track"
+
+
+def scale(inputs: Inputs) -> Iterator[Row]:
+    for count in COUNTS:
+        folder = inputs.workspace(f"scale-{count}", {"resnet18": BACKBONE}, _write_views(inputs, count))
+        runs = {stage: run("dvc", "repro", "--single-item", stage, folder=folder) for stage in STAGES.split()}
+        for stage, item in runs.items():
+            if stage not in ("prepare", "augment", "ensemble"):
+                yield Row(f"{count:,} images, `{stage}`", "s", {"DermAI": item.timed()}, "8 GB")
+
+
+def _write_views(inputs: Inputs, count: int) -> Path:
+    """Small random views of the benchmark's files, each counted as a lesion of its own."""
+    folder, parents = inputs.folder / f"views-{count}", pd.read_csv(inputs.labels)
+    if not (folder / "labels.csv").exists():
+        (folder / "images").mkdir(parents=True, exist_ok=True)
+
+        def write(row: int) -> None:
+            pixels = model_input(decode((inputs.images / f"{parents['image_id'][row]}.jpg").read_bytes()), FILE_SIZE)
+            for number in range(row, count, len(parents)):
+                view = random_view(pixels, FILE_SIZE, np.random.default_rng(number))
+                (folder / f"images/view{number}.jpg").write_bytes(encode_jpeg(view))
+
+        list(map_images(write, range(len(parents))))
+        labels = {"image_id": [f"view{number}" for number in range(count)], "label": np.resize(parents["label"], count)}
+        pd.DataFrame(labels).to_csv(folder / "labels.csv", index=False)
+    return folder

@@ -1,0 +1,38 @@
+# dermai init --preset best && dvc repro
+# Four frozen backbones and one fine-tuned, from Hugging Face. About 80 minutes on two cores; see docs/results.md.
+preset: best
+data: {source: ham10000}
+split: {folds: 5}
+augment: {per_class: 0}
+train:
+  heads: [tl]
+  pooling: moments
+  components: 512
+  views: 1280
+  units: [256]
+  batch_size: 128
+  learning_rate: 0.002
+  weight_decay: 1.0
+backbones:
+  efficientnet_tuned:
+    architecture: efficientnet_b0
+    weights: hub
+    input_size: 224
+    mode: finetune
+    stages: 3
+    folds: 1
+    warm_start: true
+    fresh_views: true
+    epochs: 6
+    batch_size: 24
+    learning_rate: 0.0005
+    trunk_rate: 0.006
+  efficientnet_b0: {weights: hub, input_size: 224}
+  efficientnetv2_s: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  convnext_tiny: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  dinov2_small: {weights: hub, input_size: 224, heads: [tl, aetl]}
+ensembles:
+  frozen: {rule: voting, members: [aetl-dinov2_small, tl-efficientnetv2_s, aetl-convnext_tiny]}
+tune: {trials: 100}
+studies:
+  leakage: {backbones: [efficientnet_b0], input_size: 112, seeds: 3}
