@@ -40,6 +40,16 @@ def test_presets_hold_the_23_models_and_keep_the_comments(bare, preset):
     assert not list(bare.root.glob("params.*.yaml"))
 
 
+def test_the_best_preset_shares_the_test_part_and_switches_back(bare):
+    demo = (bare.root / "params.yaml").read_text(), config(bare).split
+    init_workspace(bare.root, "best", None, None)
+    assert (config(bare).split.seed, config(bare).split.test_share) == (demo[1].seed, demo[1].test_share)
+    assert {row.weights for row in config(bare).backbones.values()} == {"hub"}
+    init_workspace(bare.root, "demo", None, None)
+    assert (bare.root / "params.yaml").read_text() == demo[0]
+    assert not list(bare.root.glob("params.*.yaml"))
+
+
 @pytest.mark.parametrize(
     ("changes", "message"),
     [
