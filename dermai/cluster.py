@@ -36,7 +36,7 @@ def run_on_cluster(address: str, jobs: Sequence[Job], task: Task) -> None:
     try:
         ray.init(address, runtime_env=environment, log_to_driver=False, logging_level=logging.ERROR)
     except (ConnectionError, ValueError) as error:
-        raise InputError(f"No Ray cluster answers at cluster.address {address} ({error}).") from error
+        raise InputError(f"Could not join the Ray cluster at cluster.address {address} ({error}).") from error
     try:
         cores, gpus = _share([node["Resources"] for node in ray.nodes() if node["Alive"]])
         notice(f"Sending {len(jobs)} jobs to the cluster, each with {cores} cores" + " and a GPU" * gpus)

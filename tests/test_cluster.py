@@ -1,35 +1,45 @@
 """A real Ray cluster of two nodes on loopback, each with one core."""
 
+import secrets
 import shutil
 import subprocess
 import tempfile
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 
 import pandas as pd
 import psutil
 import pytest
-from support import Workspace, free_port, wait_for
+from support import Workspace, wait_for
 
 from dermai.cluster import _share
 
 # Without the first, Ray swaps 127.0.0.1 for the machine's outside address.
 LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
+LOCAL |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
+NODES = """
+import signal
+from ray.cluster_utils import Cluster
+
+cluster = Cluster()
+for _ in range(2):
+    node = cluster.add_node(num_cpus=1, object_store_memory=3 * 10**8, include_dashboard=False)
+print(cluster.address, node.all_processes["raylet"][0].process.pid, flush=True)
+signal.pause()
+"""
 
 
 @pytest.fixture
 def cluster(tmp_path):
-    port, nodes = free_port(), Workspace(tmp_path / "nodes", **LOCAL)
-    shared = "ray", "start", "--block", "--num-cpus=1", "--node-ip-address=127.0.0.1", "--object-store-memory=300000000"
-    with ExitStack() as stack:
-        files = stack.enter_context(tempfile.TemporaryDirectory(ignore_cleanup_errors=True))  # short, for its sockets
-        head = "--head", f"--port={port}", "--include-dashboard=false", f"--temp-dir={files}"
-        started = []
-        for options in (head, [f"--address=127.0.0.1:{port}"]):
-            process = stack.enter_context(nodes.start(*shared, *options, stdout=subprocess.PIPE))
-            assert any("--block" in line for line in process.stdout)
-            started.append(psutil.Process(process.pid))
-            stack.callback(kill_tree, started[-1])
-        yield f"127.0.0.1:{port}", started[1]
+    nodes = Workspace(tmp_path / "nodes", HOME=str(tmp_path / "nodes"), **LOCAL)
+    # Without this file, a head node asks the clouds' metadata addresses where it runs, even with usage statistics off.
+    (nodes.root / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
+    with (
+        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as files,  # short, for its sockets
+        nodes.start("env", f"RAY_TMPDIR={files}", "python", "-c", NODES, stdout=subprocess.PIPE) as process,
+    ):
+        address, second_node = process.stdout.readline().split()
+        yield address, psutil.Process(int(second_node))
+        kill_tree(psutil.Process(process.pid))
 
 
 def kill_tree(process):

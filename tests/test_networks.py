@@ -12,7 +12,7 @@ from dermai.models.fitting import row_weights
 from dermai.models.framework import keras
 from dermai.models.frozen import keras_extractor, train_frozen
 from dermai.models.onnx_graph import to_onnx
-from dermai.models.projection import fit_projection, play_down
+from dermai.models.projection import fit_projection, play_down, principal_axes
 from dermai.models.runtime import Session
 from dermai.models.trunk import build_trunk
 
@@ -105,6 +105,14 @@ def test_moments_are_the_weighted_mean_and_deviations_in_keras_and_onnx():
     spread = np.sqrt(np.average((cells - centre[:, None]) ** 2, 1, window))
     for pooled in (outputs["pooled"], trunk(images.astype("float32"))["pooled"]):
         np.testing.assert_allclose(pooled, np.hstack([cells.mean(1), centre, spread, cells.std(1)]), atol=3e-3)
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_lesser_principal_axes_are_found_beside_a_far_larger_one(seed):
+    random, deviations = np.random.default_rng(seed), np.r_[1000, np.geomspace(1, 0.01, 59)]
+    rotation = np.linalg.qr(random.normal(size=(60, 60)))[0]
+    features = (random.normal(size=(2000, 60)) * deviations @ rotation).astype("float32")
+    assert principal_axes(features, 10)[1] == pytest.approx(deviations[:10], rel=0.1)
 
 
 @pytest.mark.parametrize("seed", range(3))

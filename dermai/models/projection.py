@@ -25,7 +25,8 @@ def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 def principal_axes(standardised: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The leading axes as columns, and the deviation along each."""
     count = min(count, len(standardised) // 2, standardised.shape[1])
-    _, singular, axes = randomized_svd(standardised, count, n_iter=2, random_state=0)
+    # Without normalising between iterations, the lesser axes are rounding noise and differ with the number of cores.
+    _, singular, axes = randomized_svd(standardised, count, n_iter=2, power_iteration_normalizer="QR", random_state=0)
     return axes.T, singular / np.sqrt(len(standardised)) + 1e-6
 
 
