@@ -14,7 +14,7 @@ from dermai.ensembles.rules import combine
 from dermai.ensembles.scored import Scored
 from dermai.evaluation.metrics import measure
 from dermai.models.runtime import Session
-from dermai.models.saved import locator
+from dermai.models.saved import OUTPUTS, locator
 from dermai.workspace import NETWORKS, RAW, SPLIT, TRAINED, TUNED
 
 PER_CLASS = 40
@@ -30,10 +30,10 @@ rows = np.sort(split[split["fold"] == 0].sample(frac=1, random_state=0).groupby(
 labels, locate = number_classes(split)[1][rows], locator(TRAINED.iterdir())
 
 
-def first_fold(member, images):
+def first_fold(member, images, exact=False):
     part, size = member.network.parts[0], member.network.input_size
     head, inputs = Session(locate(part.head)), np.stack([model_input(pixels, size) for pixels in images])
-    features = Session(locate(part.trunk)).run_images(head.inputs, inputs)
+    features = Session(locate(part.trunk), exact).run_images(OUTPUTS, inputs)
     return calibrate(member.calibration, head.run(["logits"], **features)["logits"][:, :1])
 
 
@@ -53,6 +53,8 @@ print(f"| {len(rows)} images | Balanced accuracy | Macro AUC | Same label | Medi
 print("|---" * 5 + "|")
 clean = answers([Scored.read(NETWORKS, member.name).val.on(rows).probabilities for member in model.members])
 report("Unaltered", *clean)
+originals = list(map_images(raw.pixels, split["image_id"][rows]))
+report("Unaltered, in float32", *answers([first_fold(member, originals, exact=True) for member in model.members]))
 for name, alter in ALTERATIONS.items():
-    images = list(map_images(alter, map(raw.pixels, split["image_id"][rows])))
+    images = list(map_images(alter, originals))
     report(name, *answers([first_fold(member, images) for member in model.members]))

@@ -48,7 +48,7 @@ def time_to_model(inputs: Inputs) -> Iterator[Row]:
 def features(inputs: Inputs) -> Iterator[Row]:
     names = [name for name in ARCHITECTURES if name != "tiny"]
     inputs.keras_weights(*(name for name in names if ARCHITECTURES[name].application and name not in RANDOM))
-    counts = {name: 8 * int(np.clip(40 // ARCHITECTURES[name].cost.gigaflops, 2, 24)) for name in names}
+    counts = {name: 8 * int(np.clip(100 // ARCHITECTURES[name].cost.gigaflops, 3, 40)) for name in names}
     runs = {
         who: contender(who, "features", inputs.folder, counts=counts, random=RANDOM, size=224)
         for who in ("DermAI", "Keras", "timm")

@@ -15,7 +15,6 @@ for _name, _value in {
     "DVC_NO_ANALYTICS": "1",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "MLFLOW_DISABLE_TELEMETRY": "true",
-    "ORT_DISABLE_TELEMETRY": "1",
     "MLFLOW_MODEL_CATALOG_URI": "",  # or its server fetches a price list
     "MLFLOW_UV_AUTO_DETECT": "false",  # or a model would require all of the checkout's lock file
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",

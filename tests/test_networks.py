@@ -7,13 +7,14 @@ from support import settings
 
 from dermai.data.generated import sample_inputs
 from dermai.errors import InputError
-from dermai.models.features import OUTPUTS, extract
+from dermai.models.features import extract
 from dermai.models.fitting import row_weights
 from dermai.models.framework import keras
 from dermai.models.frozen import keras_extractor, train_frozen
 from dermai.models.onnx_graph import to_onnx
 from dermai.models.projection import fit_projection, play_down, principal_axes
 from dermai.models.runtime import Session
+from dermai.models.saved import OUTPUTS
 from dermai.models.trunk import build_trunk
 
 SLOW = pytest.mark.slow
@@ -44,7 +45,7 @@ def test_a_weights_file_gives_kerass_own_features(name, module, tmp_path):
     source(prepared, training=True)
     source.save_weights(tmp_path / "own.weights.h5")
     trunk = build_trunk(name, str(tmp_path / "own.weights.h5"), 75, all_depths=False)
-    ours = Session(to_onnx(trunk)).run(["pooled"], input=images)["pooled"]
+    ours = Session(to_onnx(trunk)).run_images(["pooled"], images)["pooled"]
     theirs = np.asarray(source(prepared))
     theirs = theirs.mean((1, 2))
     assert np.linalg.norm(ours - theirs) < 0.02 * np.linalg.norm(theirs - theirs.mean(0))
@@ -98,7 +99,7 @@ def test_features_are_reused_only_for_the_same_trunk_and_pixels(task):
 
 def test_moments_are_the_weighted_mean_and_deviations_in_keras_and_onnx():
     trunk, images = build_trunk("tiny", "random", 40, all_depths=False, moments=True), sample_inputs(40, 3)
-    outputs = Session(to_onnx(trunk)).run(["pooled", "map0"], input=images)
+    outputs = Session(to_onnx(trunk)).run_images(["pooled", "map0"], images)
     cells, bell = outputs["map0"].reshape(3, 25, -1), np.exp(-0.5 * (np.linspace(-0.4, 0.4, 5) / 0.15) ** 2)
     window = np.outer(bell, bell).ravel()
     centre = np.average(cells, 1, window)

@@ -28,7 +28,7 @@ def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, 
     files, rates = sorted(Path("images").iterdir()), {}
     for name, count in counts.items():
         trunk = build_trunk(name, "random" if name in random else "hub", size)
-        run = extractor(trunk, to_onnx(trunk))
+        run = extractor(trunk, to_onnx(trunk, half=True))  # as with any pretrained weights
         for chosen in (files[:8], files[-count:]):  # the first pass warms up
             start = time.perf_counter()
             run(np.stack(list(map_images(lambda path: model_input(decode(path.read_bytes()), size), chosen))))

@@ -2,13 +2,12 @@
 # requires-python = ">=3.11,<3.14"
 # dependencies = ["timm>=1.0", "pillow", "pandas"]
 # ///
-"""The timm peer: channels last, bfloat16 where the processor has it, and a frozen graph where that is faster."""
+"""The timm peer: channels last, bfloat16 where the processor has it, and compiled features where that is faster."""
 
 import json
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import suppress
 from pathlib import Path
 
 import numpy as np
@@ -54,16 +53,15 @@ def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, 
     for name in counts.keys() & MODELS.keys():
         options = {"img_size": size} if MODELS[name].startswith("vit") else {"pretrained": name not in random}
         model = timm.create_model(MODELS[name], num_classes=0, **options).eval().to(memory_format=torch.channels_last)
-        with torch.no_grad(), torch.autocast("cpu", enabled=HALF, cache_enabled=False):
-            example, variants = pictures(files[:8], size, model), [model]
-            with suppress(RuntimeError):  # not every model can be frozen
-                variants.append(torch.jit.optimize_for_inference(torch.jit.trace(model, example, check_trace=False)))
-            for variant in variants:
-                variant(example), variant(example)  # TorchScript optimises on its second call
-                start = time.perf_counter()
-                for batch in pictures(files[-counts[name] :], size, model).split(8):
-                    variant(batch)
+        model = model.to(kind := torch.bfloat16 if HALF else torch.float32)
+        with torch.no_grad():
+            for variant in (model, torch.compile(model, options={"freezing": True})):
+                for chosen in (files[:16], files[-counts[name] :]):  # the first pass warms up
+                    start = time.perf_counter()
+                    for batch in pictures(chosen, size, model).to(kind).split(8):
+                        variant(batch)
                 rates[name] = max(rates.get(name, 0), counts[name] / (time.perf_counter() - start))
+        torch.compiler.reset()
     return rates
 
 

@@ -23,6 +23,7 @@ IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".b
 IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
 _ALLOWED = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 CORES = int(os.environ.get("DERMAI_CORES", _ALLOWED))  # set for a job that shares a cluster's node
+WORKERS = min(CORES, 8)
 
 Item = TypeVar("Item")
 Result = TypeVar("Result")
@@ -102,12 +103,11 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 92) -> bytes:
 
 def map_images(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
     """`map` on threads (codecs release the GIL), with a bounded number of results held."""
-    workers = min(CORES, 8)
-    with ThreadPoolExecutor(workers) as pool:
+    with ThreadPoolExecutor(WORKERS) as pool:
         pending: deque[Future[Result]] = deque()
         for item in items:
             pending.append(pool.submit(work, item))
-            if len(pending) > 4 * workers:
+            if len(pending) > 4 * WORKERS:
                 yield pending.popleft().result()
         while pending:
             yield pending.popleft().result()

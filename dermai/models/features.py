@@ -17,7 +17,6 @@ from dermai.files import replacing
 from dermai.workspace import scratch
 
 CHUNK = 256
-OUTPUTS = ("pooled", "cells")
 KEEP_BYTES = 8 * 2**30
 KEEP_SECONDS = 24 * 3600
 

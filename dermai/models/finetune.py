@@ -5,9 +5,10 @@ from typing import Any
 
 import numpy as np
 
+from dermai.config import Backbone
 from dermai.console import progress
 from dermai.models.backbones import ARCHITECTURES
-from dermai.models.features import CHUNK, OUTPUTS, Extractor
+from dermai.models.features import CHUNK, Extractor
 from dermai.models.feeding import RowStore
 from dermai.models.fitting import Course, compile_model, fit
 from dermai.models.framework import HAS_GPU, keras, layers
@@ -15,9 +16,9 @@ from dermai.models.frozen import extractor, fit_heads, fitted_part
 from dermai.models.heads import build_head, head_inputs
 from dermai.models.jobs import Job
 from dermai.models.novelty import fit_novelty
-from dermai.models.onnx_graph import to_onnx
-from dermai.models.precision import computing_in, training_precision
+from dermai.models.precision import computing_in, training_precision, trunk_file
 from dermai.models.runtime import Session
+from dermai.models.saved import OUTPUTS
 from dermai.models.task import Fitted, OnEpoch, Task
 from dermai.models.trunk import frozen_edge, trunk_of
 
@@ -31,7 +32,7 @@ def train_finetuned(job: Job, task: Task, store: RowStore, on_epoch: OnEpoch | N
     settings, (head,), size = job.settings, job.settings.heads, job.settings.input_size
     name, trunk = f"{head}-{job.name} fold {job.columns[0]}", trunk_of(settings)
     top = _starting_head(job, task, trunk)
-    feed, upper = _split(trunk)
+    feed, upper = _split(trunk, settings)
     inputs = [keras.Input(tensor.shape[1:]) for tensor in upper.inputs]
     features = upper(inputs)
     model = keras.Model(inputs, top({key: features[key] for key in head_inputs(head)})["logits"])
@@ -49,7 +50,7 @@ def train_finetuned(job: Job, task: Task, store: RowStore, on_epoch: OnEpoch | N
         compile_model(model, task, settings, upper.trainable_variables, fused, precision == "mixed_float16")
         curves = fit(model, task, settings, name, course)
 
-    part = fitted_part(trunk, to_onnx(trunk), top)
+    part = fitted_part(trunk, trunk_file(trunk, settings), top)
     logits, novelty = _score(name, task, extractor(trunk, part.trunk), Session(part.head), size, job.columns == [0])
     return Fitted(logits, curves, novelty, [part])
 
@@ -62,17 +63,18 @@ def _starting_head(job: Job, task: Task, trunk: Any) -> Any:
     for layer in trunk.layers:
         if isinstance(layer, layers.BatchNormalization):  # the head is fitted to these very statistics
             layer.trainable = False
-    return next(fit_heads(job.name, settings.model_copy(update=WARM_RECIPE), task, trunk, to_onnx(trunk)))[0]
+    recipe = settings.model_copy(update=WARM_RECIPE)
+    return next(fit_heads(job.name, recipe, task, trunk, trunk_file(trunk, settings)))[0]
 
 
-def _split(trunk: Any) -> tuple[Callable[[np.ndarray], list[np.ndarray]], Any]:
-    """What computes the frozen stages, and the model of the rest. ONNX Runtime is the faster on a processor."""
+def _split(trunk: Any, settings: Backbone) -> tuple[Callable[[np.ndarray], list[np.ndarray]], Any]:
+    """What computes the frozen stages, and the model of the rest. OpenVINO is the faster on a processor."""
     edge = [] if HAS_GPU else frozen_edge(trunk)
     upper = keras.Model(edge or [trunk.input], {key: trunk.output[key] for key in OUTPUTS})
     if not edge:
         return lambda images: [images], upper
     outputs = {f"edge{index}": tensor for index, tensor in enumerate(edge)}
-    lower = Session(to_onnx(keras.Model(trunk.input, outputs)))
+    lower = Session(trunk_file(keras.Model(trunk.input, outputs), settings))
     return lambda images: list(lower.run_images(list(outputs), images).values()), upper
 
 

@@ -6,6 +6,18 @@ import os
 import platform
 import sys
 import tempfile
+from importlib.metadata import version
+
+from dermai.models.runtime import HAS_BFLOAT16
+
+# XLA is fast in bfloat16 only through oneDNN. It aborts on a flag that it does not know, so the release must match.
+FUSES_BFLOAT16 = (
+    HAS_BFLOAT16
+    and os.environ.get("KERAS_BACKEND", "tensorflow") == "tensorflow"
+    and version("tensorflow").startswith("2.22.")
+)
+if FUSES_BFLOAT16:
+    os.environ["XLA_FLAGS"] = f"--xla_cpu_experimental_onednn_custom_call=true {os.environ.get('XLA_FLAGS', '')}"
 
 # By default glibc gives each large tensor back to the kernel, and every training step pays to map them again.
 if platform.libc_ver()[0] == "glibc":

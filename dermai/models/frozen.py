@@ -9,15 +9,16 @@ from typing import Any
 import numpy as np
 
 from dermai.config import Backbone, Head
-from dermai.models.features import OUTPUTS, Extractor, Features, extract
+from dermai.models.features import Extractor, Features, extract
 from dermai.models.fitting import Course, compile_model, fit, predict
 from dermai.models.framework import HAS_GPU, keras, ops
 from dermai.models.heads import build_head, head_inputs, with_projections
 from dermai.models.novelty import fit_novelty
 from dermai.models.onnx_graph import to_onnx
+from dermai.models.precision import trunk_file
 from dermai.models.projection import Projection, fit_projection, play_down
 from dermai.models.runtime import Session
-from dermai.models.saved import probe_input
+from dermai.models.saved import OUTPUTS, probe_input
 from dermai.models.task import Fitted, FittedPart, Task
 from dermai.models.trunk import trunk_of
 
@@ -28,7 +29,7 @@ PREDICT_BATCH = 512
 
 def train_frozen(name: str, settings: Backbone, task: Task) -> Iterator[tuple[Head, Fitted]]:
     trunk = trunk_of(settings)
-    saved_trunk = to_onnx(trunk)
+    saved_trunk = trunk_file(trunk, settings)
     for head, (top, fitted) in zip(settings.heads, fit_heads(name, settings, task, trunk, saved_trunk), strict=True):
         yield head, replace(fitted, parts=[fitted_part(trunk, saved_trunk, top)])
 

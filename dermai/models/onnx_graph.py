@@ -13,6 +13,7 @@ from onnx import TensorProto, helper, numpy_helper
 
 from dermai.models.framework import keras, ops
 from dermai.models.pooling import FLOOR
+from dermai.models.saved import HALF_MARK
 
 OPSET = 20
 
@@ -49,7 +50,7 @@ class Graph:
         return self.add("Transpose", value.name, perm=[0, 2, 3, 1]) if value.channels_first else value.name
 
 
-def to_onnx(model: Any) -> bytes:
+def to_onnx(model: Any, half: bool = False) -> bytes:
     """Dicts name the inputs and outputs. A lone input is called `input`."""
     graph = Graph()
     names = [tensor.name for tensor in model.inputs] if isinstance(model.input, dict) else ["input"]
@@ -67,7 +68,9 @@ def to_onnx(model: Any) -> bytes:
     fed = list(map(describe, names, model.inputs))
     outputs = [describe(name, tensor) for name, tensor in model.output.items()]
     whole = helper.make_graph(graph.nodes, "dermai", fed, outputs, graph.constants)
-    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9).SerializeToString()
+    file = helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9)
+    helper.set_model_props(file, {HALF_MARK: "yes"} if half else {})
+    return file.SerializeToString()
 
 
 def _activate(graph: Graph, layer: Any, x: str) -> str:

@@ -1,25 +1,27 @@
-"""Half precision for training, where the hardware is faster in it. Weights and saved models stay in full precision."""
+"""Half precision, where the hardware is faster in it. Weights always stay in full precision."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
-from pathlib import Path
 from typing import Any
 
+from dermai.config import Backbone
 from dermai.models.backbones import Architecture
-from dermai.models.framework import HAS_GPU
+from dermai.models.framework import FUSES_BFLOAT16, HAS_GPU
+from dermai.models.onnx_graph import to_onnx
 from dermai.models.pooling import Moments
+from dermai.models.runtime import HAS_BFLOAT16
+
+
+def trunk_file(trunk: Any, settings: Backbone) -> bytes:
+    """Random weights stay in full precision, since they amplify rounding errors."""
+    return to_onnx(trunk, half=HAS_BFLOAT16 and not HAS_GPU and settings.weights != "random")
 
 
 def training_precision(architecture: Architecture) -> str:
     if HAS_GPU:
         return "mixed_float16"
     # On a processor, bfloat16 speeds up large matrix products but slows depthwise convolutions.
-    return "mixed_bfloat16" if architecture.is_transformer and _has_bfloat16() else "float32"
-
-
-def _has_bfloat16() -> bool:
-    flags = Path("/proc/cpuinfo")
-    return flags.exists() and "avx512_bf16" in flags.read_text()
+    return "mixed_bfloat16" if architecture.is_transformer and FUSES_BFLOAT16 else "float32"
 
 
 @contextmanager

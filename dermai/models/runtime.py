@@ -1,36 +1,68 @@
-"""Runs saved networks with ONNX Runtime, so that predicting never imports TensorFlow."""
+"""Runs saved networks with OpenVINO, so that predicting never imports TensorFlow."""
 
+import os
+import sys
 from collections.abc import Sequence
 from pathlib import Path
+from threading import Lock
+from typing import Any
 
 import numpy as np
-import onnxruntime
 
-from dermai.data.images import map_images
+from dermai.data.images import CORES, WORKERS, map_images
 from dermai.errors import InputError
-from dermai.models.saved import Locator, Network, probe_input
+from dermai.models.saved import HALF_MARK, Locator, Network, probe_input
 
-BATCH = 4  # larger batches fall out of the processor's cache and run slower
+# OpenVINO's model converter reports each import to its makers, and OpenVINO does without it if it cannot be imported.
+sys.modules.setdefault("openvino.tools.ovc", None)  # type: ignore[arg-type]
+import openvino  # noqa: E402
+
 TOLERANCE = 0.02
+_CORE = openvino.Core()
+HAS_BFLOAT16 = (
+    "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and os.environ.get("DERMAI_BFLOAT16") != "0"
+)
+# An image on each core keeps the cores busier than a shared batch.
+_THREADS = {"NUM_STREAMS": WORKERS, "INFERENCE_NUM_THREADS": CORES, "ENABLE_CPU_PINNING": False}
 
 
 class Session:
-    def __init__(self, model: Path | bytes) -> None:
-        options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = 1  # a batch a core keeps the cores busier than one shared batch
-        options.log_severity_level = 3
-        self._session = onnxruntime.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-        self.inputs = [item.name for item in self._session.get_inputs()]
-        self.outputs = [item.name for item in self._session.get_outputs()]
+    """Safe to share between threads. A file that is marked for bfloat16 runs in it where it can, unless `exact`."""
+
+    def __init__(self, model: Path | bytes, exact: bool = False) -> None:
+        self._model = _CORE.read_model(model.read_bytes() if isinstance(model, Path) else model)
+        self.half = HAS_BFLOAT16 and not exact and self._model.has_rt_info(["framework", HALF_MARK])
+        self.inputs = [item.any_name for item in self._model.inputs]
+        self._ends = {item.node.friendly_name.split("/")[0]: item for item in self._model.outputs}
+        self.outputs = list(self._ends)
+        if self.inputs == ["input"]:  # a trunk is faster in a fixed shape
+            self._model.reshape([1, *list(self._model.input().partial_shape)[1:]])
+        self._compiled: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
+        self._lock = Lock()
+
+    def compile(self, outputs: Sequence[str]) -> tuple[Any, list[Any]]:
+        """The network that gives these outputs, and its requests that no thread is using."""
+        with self._lock:
+            if (key := tuple(outputs)) not in self._compiled:
+                part = openvino.Model([self._ends[name].node for name in key], self._model.get_parameters())
+                options = _THREADS | {"INFERENCE_PRECISION_HINT": "bf16" if self.half else "f32"}
+                self._compiled[key] = _CORE.compile_model(part, "CPU", options), []
+            return self._compiled[key]
 
     def run(self, outputs: Sequence[str], **inputs: np.ndarray) -> dict[str, np.ndarray]:
-        feed = {name: np.asarray(inputs[name], np.float32) for name in self.inputs}
-        return dict(zip(outputs, self._session.run(list(outputs), feed), strict=True))
+        """A trunk takes one image at a time."""
+        compiled, idle = self.compile(outputs)
+        try:
+            request = idle.pop()
+        except IndexError:
+            request = compiled.create_infer_request()
+        values = request.infer([np.asarray(inputs[name], np.float32) for name in self.inputs]).to_tuple()
+        idle.append(request)
+        return dict(zip(outputs, values, strict=True))
 
     def run_images(self, outputs: Sequence[str], images: np.ndarray) -> dict[str, np.ndarray]:
         """Run a trunk on any number of model inputs, on every core."""
-        batches = (images[start : start + BATCH] for start in range(0, len(images), BATCH))
-        results = list(map_images(lambda batch: self.run(outputs, input=batch), batches))
+        results = list(map_images(lambda image: self.run(outputs, input=image[None]), images))
         return {name: np.concatenate([result[name] for result in results]) for name in outputs}
 
 
@@ -38,7 +70,7 @@ def check_against_keras(network: Network, locate: Locator) -> float:
     """The largest gap between the ONNX files' logits and those Keras gave, relative to the largest logit."""
     gaps = []
     for part in network.parts:
-        trunk, head = Session(locate(part.trunk)), Session(locate(part.head))
+        trunk, head = Session(locate(part.trunk), exact=True), Session(locate(part.head))
         logits = head.run(["logits"], **trunk.run(head.inputs, input=probe_input(network.input_size)))["logits"][0]
         gaps.append(float(np.abs(logits - part.keras_logits).max() / max(np.abs(part.keras_logits).max(), 1)))
         if not gaps[-1] <= TOLERANCE:

@@ -15,6 +15,10 @@ from dermai.files import replacing, value_digest, write_text
 
 FORMAT = 1
 MODEL_FILE = "model.json"
+OUTPUTS = ("pooled", "cells")
+"""What a trunk gives its heads."""
+HALF_MARK = "bfloat16"
+"""In the metadata of a trunk's ONNX file if its heads learned from features in that precision."""
 
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][\w.-]*$")]
 Locator = Callable[[str], Path]

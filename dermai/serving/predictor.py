@@ -17,7 +17,7 @@ from dermai.ensembles.rules import combine, member_weights
 from dermai.errors import InputError
 from dermai.models.novelty import novelty
 from dermai.models.runtime import Session
-from dermai.models.saved import Network, SavedModel, locator
+from dermai.models.saved import OUTPUTS, Network, SavedModel, locator
 from dermai.serving.heatmaps import heat_map, overlay
 
 if TYPE_CHECKING:
@@ -60,9 +60,14 @@ class Predictor:
         files = sorted(
             {name for _, network in self.networks for part in network.parts for name in (part.trunk, part.head)}
         )
-        self._sessions = dict(zip(files, map_images(lambda name: Session(self.locate(name)), files), strict=True))
         self._sizes = {part.trunk: network.input_size for _, network in self.networks for part in network.parts}
+        self._sessions = dict(zip(files, map_images(self._open, files), strict=True))
         self._novelty = {network.novelty: dict(np.load(self.locate(network.novelty))) for _, network in self.networks}
+
+    def _open(self, name: str) -> Session:
+        session = Session(self.locate(name))
+        session.compile(OUTPUTS if name in self._sizes else ["logits"])
+        return session
 
     def predict(self, paths: str | os.PathLike[str] | Iterable[str | os.PathLike[str]]) -> "pd.DataFrame":
         """A row for each image of these files and folders. An unreadable file has only `image` and `error`."""
@@ -92,8 +97,10 @@ class Predictor:
         inputs = {size: model_input(pixels, size)[None] for size in set(self._sizes.values())}
 
         def run_trunk(name: str) -> dict[str, np.ndarray]:
-            session = self._sessions[name]
-            return session.run(session.outputs if explain else ["pooled", "cells"], input=inputs[self._sizes[name]])
+            session, image = self._sessions[name], inputs[self._sizes[name]]
+            # In a run of their own: giving the maps changes how layers are fused, and with it the rounding.
+            maps = session.run(session.outputs, input=image) if explain else {}
+            return maps | session.run(OUTPUTS, input=image)
 
         features = dict(zip(self._sizes, (map_images if alone else map)(run_trunk, self._sizes), strict=True))
 

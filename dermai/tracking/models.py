@@ -23,7 +23,7 @@ from dermai.stamps import PACKAGE
 from dermai.tracking.registry import CURRENT, MEMBERS_FILE, VALIDATION_FILE, aliased, registered_name
 
 # DermAI's code travels with the model: the name `dermai` on PyPI is not ours.
-REQUIREMENTS = ("mlflow", "numpy", "onnxruntime", "opencv-python-headless", "pandas", "pillow", "pydantic")
+REQUIREMENTS = ("mlflow", "numpy", "opencv-python-headless", "openvino", "pandas", "pillow", "pydantic")
 
 # Given an example, MLflow would load every model once more to try it.
 warnings.filterwarnings("ignore", ".*An input example was not provided")

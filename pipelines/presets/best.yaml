@@ -14,25 +14,25 @@ train:
   learning_rate: 0.002
   weight_decay: 1.0
 backbones:
-  efficientnet_tuned:
-    architecture: efficientnet_b0
+  dinov2_small: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  efficientnetv2_s: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  convnext_tiny: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  dinov2_base: {weights: hub, input_size: 224, heads: [tl, aetl]}
+  dinov2_tuned:
+    architecture: dinov2_small
     weights: hub
-    input_size: 224
+    input_size: 168
     mode: finetune
     stages: 3
     folds: 1
     warm_start: true
     fresh_views: true
-    epochs: 6
-    batch_size: 24
+    epochs: 8
+    batch_size: 32
     learning_rate: 0.0005
-    trunk_rate: 0.006
-  efficientnet_b0: {weights: hub, input_size: 224}
-  efficientnetv2_s: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  convnext_tiny: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  dinov2_small: {weights: hub, input_size: 224, heads: [tl, aetl]}
+    trunk_rate: 0.0025
 ensembles:
-  frozen: {rule: voting, members: [aetl-dinov2_small, tl-efficientnetv2_s, aetl-convnext_tiny]}
+  frozen: {rule: voting, members: [aetl-dinov2_small, tl-efficientnetv2_s, aetl-convnext_tiny, aetl-dinov2_base]}
 tune: {trials: 100}
 studies:
-  leakage: {backbones: [efficientnet_b0], input_size: 112, seeds: 3}
+  leakage: {backbones: [efficientnetv2_s], input_size: 112, seeds: 3}

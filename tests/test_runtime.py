@@ -1,0 +1,71 @@
+"""The inference runtime and its fast path."""
+
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+from support import SHARED, Workspace, needs_shared, settings
+
+from dermai.data.generated import sample_inputs
+from dermai.errors import InputError
+from dermai.evaluation.metrics import HEADLINE
+from dermai.models.onnx_graph import to_onnx
+from dermai.models.precision import trunk_file
+from dermai.models.runtime import HAS_BFLOAT16, Session
+from dermai.models.saved import OUTPUTS
+from dermai.models.trunk import build_trunk
+from dermai.models.weights import weights_file
+
+
+def test_openvinos_telemetry_is_never_imported(tmp_path):
+    code = "import sys, dermai.serving.predictor; print(*sys.modules)"
+    modules = Workspace(tmp_path).run("python", "-c", code).stdout.split()
+    assert "openvino" in modules
+    assert [name for name in modules if "telemetry" in name] == []
+
+
+def test_only_a_marked_file_runs_in_half_precision_and_only_where_the_processor_can():
+    trunk, images = build_trunk("tiny", "random", 32), sample_inputs(32, 4)
+    full, marked = to_onnx(trunk), to_onnx(trunk, half=True)
+    assert trunk_file(trunk, settings()) == full
+    sessions = Session(full), Session(marked, exact=True), Session(marked)
+    plain, exact, fast = (session.run_images(OUTPUTS, images)["pooled"] for session in sessions)
+    np.testing.assert_array_equal(exact, plain)
+    np.testing.assert_allclose(fast, plain, atol=0.05)
+    assert (fast != plain).any() == HAS_BFLOAT16
+
+
+@pytest.mark.skipif(not HAS_BFLOAT16, reason="needs a processor with bfloat16")
+@pytest.mark.slow
+@needs_shared
+def test_bfloat16_moves_no_figure_past_its_noise_and_its_models_serve_in_float32(tmp_path):
+    try:
+        weights_file("efficientnet_b0", "hub")
+    except InputError:
+        pytest.skip("needs Hugging Face")
+    labels = pd.read_csv(SHARED / "ham10000/HAM10000_metadata.csv").groupby("dx").head(200)
+    (tmp_path / "images").mkdir()
+    for path in (SHARED / "ham10000").glob("*/*.jpg"):
+        if path.stem in labels["image_id"].to_numpy():
+            shutil.copy(path, tmp_path / "images")
+    labels.to_csv(tmp_path / "images/labels.csv", index=False)
+    half, full = Workspace(tmp_path / "half"), Workspace(tmp_path / "full", DERMAI_BFLOAT16="0")
+    for workspace in (half, full):
+        workspace.dermai("init", "--preset", "best", "--data", tmp_path / "images")
+        backbones = {"efficientnet_b0": {"weights": "hub", "input_size": 112}}
+        workspace.set({"backbones": backbones, "ensembles": {}, "split.find_duplicates": False, "train.views": 256})
+        workspace.repro()
+    fast, exact = (item.table("reports/leaderboard.csv").set_index("model").loc["tuned"] for item in (half, full))
+    assert fast["auc"] != exact["auc"]
+    noise = full.table("reports/tables/intervals.csv").set_index(["model", "metric"]).loc["tuned"]
+    for name in HEADLINE:
+        assert noise["low"][name] < fast[name] < noise["high"][name]
+
+    images, scored = half.save_images(tmp_path / "test", "test"), half.table("reports/predictions/tuned.csv")
+    for precision, tolerance in (("1", 1e-3), ("0", 0.03)):
+        arguments = "predict", images, "--model", "tuned", "--format", "csv", "--explain", tmp_path / "maps"
+        (half.root / "served.csv").write_text(Workspace(half.root, DERMAI_BFLOAT16=precision).dermai(*arguments).stdout)
+        served = half.table("served.csv").set_index("image").rename(lambda path: path.split("/")[-1][:-4])
+        change = served.loc[scored["image_id"], scored.columns[3:]].to_numpy() - scored.iloc[:, 3:].to_numpy()
+        assert np.abs(change).max(1).mean() < tolerance
