@@ -1,7 +1,10 @@
-"""How far `tuned` moves when validation images are resized, recompressed or tinted. Run it in a finished workspace.
+"""How far a model moves when validation images are resized, recompressed or tinted.
 
+Run it in a finished workspace, with the name of `tuned` or of a network.
 Only the first fold's images are used, with the fold models that held them out.
 """
+
+import sys
 
 import cv2
 import numpy as np
@@ -25,7 +28,8 @@ ALTERATIONS = {
     "Red -15%, green -5%": lambda pixels: cv2.transform(pixels, np.diag([0.85, 0.95, 1])),
 }
 
-model, split, raw = Scored.read(TUNED, "tuned").model, read_split(SPLIT), Pack(RAW)
+model = Scored.read(TUNED if sys.argv[1] == "tuned" else NETWORKS, sys.argv[1]).model
+networks, split, raw = model.members or [model], read_split(SPLIT), Pack(RAW)
 rows = np.sort(split[split["fold"] == 0].sample(frac=1, random_state=0).groupby("label").head(PER_CLASS).index)
 labels, locate = number_classes(split)[1][rows], locator(TRAINED.iterdir())
 
@@ -38,7 +42,9 @@ def first_fold(member, images, exact=False):
 
 
 def answers(members):
-    probabilities = calibrate(model.calibration, combine(model.rule, model.rule_parameters, np.stack(members, axis=1)))
+    probabilities = members[0]
+    if model.rule:
+        probabilities = calibrate(model.calibration, combine(model.rule, model.rule_parameters, np.stack(members, 1)))
     return probabilities, decide(model.decision_weights, probabilities)
 
 
@@ -51,10 +57,10 @@ def report(name, probabilities, predicted):
 
 print(f"| {len(rows)} images | Balanced accuracy | Macro AUC | Same label | Median largest change |")
 print("|---" * 5 + "|")
-clean = answers([Scored.read(NETWORKS, member.name).val.on(rows).probabilities for member in model.members])
+clean = answers([Scored.read(NETWORKS, member.name).val.on(rows).probabilities for member in networks])
 report("Unaltered", *clean)
 originals = list(map_images(raw.pixels, split["image_id"][rows]))
-report("Unaltered, in float32", *answers([first_fold(member, originals, exact=True) for member in model.members]))
+report("Unaltered, in float32", *answers([first_fold(member, originals, exact=True) for member in networks]))
 for name, alter in ALTERATIONS.items():
     images = list(map_images(alter, originals))
-    report(name, *answers([first_fold(member, images) for member in model.members]))
+    report(name, *answers([first_fold(member, images) for member in networks]))

@@ -9,10 +9,12 @@ from dermai.console import notice
 from dermai.files import require_room
 from dermai.models.backbones import ARCHITECTURES
 from dermai.models.jobs import Job
+from dermai.models.runtime import HAS_BFLOAT16
 from dermai.models.task import Task
 from dermai.workspace import scratch
 
-# Fitted to runs on two cores. Work is in billions of operations at the speed of a large matrix product.
+# Fitted to runs on two cores. Work is in billions of float32 operations at the speed of a large matrix product.
+BFLOAT16_GAIN = 2
 FORWARD_OVERHEAD = 0.8
 TRAINING_FACTOR, TRAINING_OVERHEAD = 4.8, 3.5
 DECODING = 0.3
@@ -37,7 +39,7 @@ def announce(jobs: Sequence[Job], task: Task, on_cluster: bool = False) -> None:
 
 def _speed() -> float:
     matrix, times = np.ones((1024, 1024), np.float32), []
-    for _ in range(5):
+    for _ in range(40):  # the first are slow, until the threads have spread over the cores
         start = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - start)
@@ -52,13 +54,15 @@ def _extracted(job: Job, task: Task) -> int:
 def _work(job: Job, task: Task) -> float:
     settings = job.settings
     architecture, area = ARCHITECTURES[settings.architecture], (settings.input_size / 224) ** 2
-    forward = area * (architecture.cost.gigaflops + FORWARD_OVERHEAD) + DECODING
+    gain = BFLOAT16_GAIN if HAS_BFLOAT16 and settings.weights != "random" else 1
+    forward = area * (architecture.cost.gigaflops + FORWARD_OVERHEAD) / gain + DECODING
     work = _extracted(job, task) * forward
     if settings.mode == "finetune":
         rows = int(task.trains[:, 0].sum())
         seen = settings.epochs * min(rows, (settings.max_steps or rows) * settings.batch_size)
         learning = min(1, (settings.stages or len(architecture.taps)) / len(architecture.taps))
-        work += seen * learning * area * (TRAINING_FACTOR * architecture.cost.gigaflops + TRAINING_OVERHEAD)
+        step = learning * area * (TRAINING_FACTOR * architecture.cost.gigaflops + TRAINING_OVERHEAD)
+        work += seen * step / (gain if architecture.is_transformer else 1)
         work += (seen if settings.fresh_views else rows) * (1 - learning) * forward
         work += (len(task.parents) - rows) * forward
     return work

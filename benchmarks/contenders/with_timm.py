@@ -2,7 +2,7 @@
 # requires-python = ">=3.11,<3.14"
 # dependencies = ["timm>=1.0", "pillow", "pandas"]
 # ///
-"""The timm peer: channels last, bfloat16 where the processor has it, and compiled features where that is faster."""
+"""The timm peer: channels last, and bfloat16 where the processor has it."""
 
 import json
 import sys
@@ -54,14 +54,12 @@ def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, 
         options = {"img_size": size} if MODELS[name].startswith("vit") else {"pretrained": name not in random}
         model = timm.create_model(MODELS[name], num_classes=0, **options).eval().to(memory_format=torch.channels_last)
         model = model.to(kind := torch.bfloat16 if HALF else torch.float32)
-        with torch.no_grad():
-            for variant in (model, torch.compile(model, options={"freezing": True})):
-                for chosen in (files[:16], files[-counts[name] :]):  # the first pass warms up
-                    start = time.perf_counter()
-                    for batch in pictures(chosen, size, model).to(kind).split(8):
-                        variant(batch)
-                rates[name] = max(rates.get(name, 0), counts[name] / (time.perf_counter() - start))
-        torch.compiler.reset()
+        with torch.inference_mode():
+            for chosen in (files[:16], files[-counts[name] :]):  # the first pass warms up
+                start = time.perf_counter()
+                for batch in pictures(chosen, size, model).to(kind).split(8):
+                    model(batch)
+        rates[name] = counts[name] / (time.perf_counter() - start)
     return rates
 
 

@@ -34,5 +34,6 @@ backbones:
 ensembles:
   frozen: {rule: voting, members: [aetl-dinov2_small, tl-efficientnetv2_s, aetl-convnext_tiny, aetl-dinov2_base]}
 tune: {trials: 100}
+decision: {prior_power: 0.65, critical_sensitivity: 0.82}
 studies:
   leakage: {backbones: [efficientnetv2_s], input_size: 112, seeds: 3}
