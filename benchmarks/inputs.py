@@ -47,14 +47,14 @@ class Inputs:
             contender("DermAI", "keras_weights", self.folder, backbones=missing)
 
     def workspace(self, name: str, backbones: dict[str, Any], source: Path | None = None, **sections: Any) -> Path:
-        """A new one, with the heads of the `best` preset."""
+        """A new one, with the heads of the `best` preset. No peer looks for duplicates, so by default it does not."""
         folder, source = self.folder / name, source or self.folder
         shutil.rmtree(folder, ignore_errors=True)
         data = "--data", source / "images", "--labels", source / "labels.csv"
         run("dermai", "init", folder, "--preset", "best", *data, folder=self.folder)
         yaml = YAML()
         params = yaml.load(folder / "params.yaml") | {"backbones": backbones, "ensembles": {}}
-        for section, values in sections.items():
+        for section, values in ({"split": {"find_duplicates": False}} | sections).items():
             params[section].update(values)
         yaml.dump(params, folder / "params.yaml")
         return folder

@@ -45,6 +45,7 @@ class Row:
 @dataclass(frozen=True)
 class Run:
     seconds: float
+    processor_seconds: float
     gigabytes: float
     output: str
 
@@ -68,7 +69,8 @@ def run(*command: object, folder: Path) -> Run:
         errors.seek(0)
         if status:
             raise SystemExit(errors.read())
-        return Run(seconds, usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20), output.read())
+        gigabytes = usage.ru_maxrss / (2**30 if sys.platform == "darwin" else 2**20)
+        return Run(seconds, usage.ru_utime + usage.ru_stime, gigabytes, output.read())
 
 
 def median_run(*command: object, folder: Path) -> Run:

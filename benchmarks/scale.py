@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Row, run
+from benchmarks.measure import Result, Row, run
 from dermai.data.images import decode, encode_jpeg, map_images, model_input
 from dermai.data.views import random_view
 
@@ -19,11 +19,13 @@ STAGES = "prepare ingest duplicates split augment train@resnet18 calibrate ensem
 
 def scale(inputs: Inputs) -> Iterator[Row]:
     for count in COUNTS:
-        folder = inputs.workspace(f"scale-{count}", {"resnet18": BACKBONE}, _write_views(inputs, count))
+        source = _write_views(inputs, count)
+        folder = inputs.workspace(f"scale-{count}", {"resnet18": BACKBONE}, source, split={"find_duplicates": True})
         runs = {stage: run("dvc", "repro", "--single-item", stage, folder=folder) for stage in STAGES.split()}
         for stage, item in runs.items():
             if stage not in ("prepare", "augment", "ensemble"):
-                yield Row(f"{count:,} images, `{stage}`", "s", {"DermAI": item.timed()}, "8 GB")
+                result = Result(item.processor_seconds, item.gigabytes)
+                yield Row(f"{count:,} images, `{stage}`", "processor s", {"DermAI": result}, "8 GB")
 
 
 def _write_views(inputs: Inputs, count: int) -> Path:

@@ -2,6 +2,7 @@
 
 import importlib
 import json
+import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -181,6 +182,7 @@ def stage(name: str, arguments: Annotated[list[str] | None, typer.Argument()] = 
 
 
 def main() -> None:
+    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # the images already share out the cores
     try:
         app()
     except (InputError, OSError, Refusal) as error:

@@ -39,7 +39,7 @@ def announce(jobs: Sequence[Job], task: Task, on_cluster: bool = False) -> None:
 
 def _speed() -> float:
     matrix, times = np.ones((1024, 1024), np.float32), []
-    for _ in range(40):  # the first are slow, until the threads have spread over the cores
+    for _ in range(15):  # the first are slow, until the threads have spread over the cores
         start = time.perf_counter()
         matrix @ matrix
         times.append(time.perf_counter() - start)

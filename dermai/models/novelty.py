@@ -27,7 +27,8 @@ def fit_novelty(pooled: np.ndarray, fitting: np.ndarray) -> dict[str, np.ndarray
 
 def _distance(model: Mapping[str, np.ndarray], pooled: np.ndarray) -> np.ndarray:
     standardised = (pooled - model["mean"]) / model["scale"]
-    along = standardised @ model["axes"]
+    # A lone row stays out of BLAS, whose threads would spin on the cores that other images need.
+    along = np.einsum("nd,dk->nk", standardised, model["axes"], optimize=len(pooled) > 1)
     across = np.maximum((standardised**2).sum(1) - (along**2).sum(1), 0)
     return np.log(((along / model["deviations"]) ** 2).sum(1) + across / model["rest"] ** 2 + 1e-9)
 
