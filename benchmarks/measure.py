@@ -11,8 +11,12 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
+from benchmarks.ray_nodes import LOCAL
+
 SCRIPTS = Path(__file__).with_name("contenders")
-ENVIRONMENT = os.environ | {
+ENVIRONMENT = {
+    **os.environ,
+    **LOCAL,
     "PATH": os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"]]),
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "HF_HUB_DISABLE_TELEMETRY": "1",

@@ -9,6 +9,7 @@ from dermai.errors import InputError
 PARAMS = Path("params.yaml")
 STAMPS = Path("stamps")
 RAW = Path("data/raw")
+THUMBNAILS = RAW / "thumbnails.npy"
 AUGMENTED = Path("data/augmented")
 DUPLICATES = Path("data/duplicates.csv")
 SPLIT = Path("data/split.csv")
@@ -81,5 +82,5 @@ def check_outputs_are_ours(root: Path, inputs: Iterable[str | None]) -> None:
                 raise InputError(f"DermAI writes to {ours}, which overlaps your {path}. Keep the two apart.")
     for pack in (root / RAW, root / AUGMENTED):
         names = {path.name for path in pack.glob("[!.]*")}
-        if foreign := names - {"images.zip", "manifest.csv"}:
+        if foreign := names - {"images.zip", "manifest.csv", THUMBNAILS.name}:
             raise InputError(f"DermAI overwrites {pack}, which holds your {min(foreign)}. Move your files elsewhere.")

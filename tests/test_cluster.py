@@ -1,9 +1,7 @@
 """A real Ray cluster of two nodes on loopback, each with one core."""
 
-import secrets
 import shutil
 import subprocess
-import tempfile
 from contextlib import suppress
 
 import pandas as pd
@@ -11,42 +9,14 @@ import psutil
 import pytest
 from support import Workspace, wait_for
 
+from benchmarks.ray_nodes import LOCAL, kill_tree, two_nodes
 from dermai.cluster import _share
-
-# Without the first, Ray swaps 127.0.0.1 for the machine's outside address.
-LOCAL = {"RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0", "RAY_USAGE_STATS_ENABLED": "0"}
-LOCAL |= {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex()}
-NODES = """
-import signal
-from ray.cluster_utils import Cluster
-
-cluster = Cluster()
-for _ in range(2):
-    node = cluster.add_node(num_cpus=1, object_store_memory=3 * 10**8, include_dashboard=False)
-print(cluster.address, node.all_processes["raylet"][0].process.pid, flush=True)
-signal.pause()
-"""
 
 
 @pytest.fixture
-def cluster(tmp_path):
-    nodes = Workspace(tmp_path / "nodes", HOME=str(tmp_path / "nodes"), **LOCAL)
-    # Without this file, a head node asks the clouds' metadata addresses where it runs, even with usage statistics off.
-    (nodes.root / "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-    with (
-        tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as files,  # short, for its sockets
-        nodes.start("env", f"RAY_TMPDIR={files}", "python", "-c", NODES, stdout=subprocess.PIPE) as process,
-    ):
-        address, second_node = process.stdout.readline().split()
-        yield address, psutil.Process(int(second_node))
-        kill_tree(psutil.Process(process.pid))
-
-
-def kill_tree(process):
-    with suppress(psutil.NoSuchProcess):
-        for member in [process, *process.children(recursive=True)]:
-            with suppress(psutil.NoSuchProcess):
-                member.kill()
+def cluster():
+    with two_nodes() as nodes:
+        yield nodes
 
 
 def is_training(node):

@@ -2,9 +2,11 @@
 # requires-python = ">=3.11,<3.14"
 # dependencies = ["timm>=1.0", "pillow", "pandas"]
 # ///
-"""The timm peer: channels last, and bfloat16 where the processor has it."""
+"""The timm peer: channels last, bfloat16 where it is faster, and an allocator that keeps freed memory."""
 
+import ctypes
 import json
+import platform
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -37,6 +39,10 @@ MODELS = {
 BATCH = 32
 VALIDATION_IMAGES = 32
 HALF = torch.cpu._is_avx512_bf16_supported()
+
+if platform.libc_ver()[0] == "glibc":
+    for option, value in ((-1, 2**30), (-4, 0), (-8, 1)):  # M_TRIM_THRESHOLD, M_MMAP_MAX, M_ARENA_MAX
+        ctypes.CDLL(None).mallopt(option, value)
 
 
 def pictures(files: list, size: int, model: torch.nn.Module) -> torch.Tensor:
@@ -87,7 +93,7 @@ def fine_tune(backbone: str, size: int, epochs: int, top_only: bool = False, ima
         frozen.eval()
         for batch in training[torch.randperm(len(training))].split(BATCH):
             flipped = pixels[batch].flip([axis for axis in (2, 3) if torch.rand(()) < 0.5])
-            with torch.autocast("cpu", enabled=HALF):
+            with torch.autocast("cpu", enabled=HALF and "efficientnet" not in backbone):  # slower if depthwise
                 value = loss(model(flipped), labels[batch])
             optimizer.zero_grad()
             value.backward()

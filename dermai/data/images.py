@@ -29,6 +29,8 @@ Item = TypeVar("Item")
 Result = TypeVar("Result")
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
+# Once glibc has freed a block this large, it reuses smaller ones instead of asking the kernel anew for every image.
+bytes(30 * 2**20)
 
 
 def check_file_size(size: int) -> None:

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from dermai.data.images import decode, map_images, model_input
+from dermai.data.images import decode
 from dermai.data.tables import read_table, write_table
 
 
@@ -38,6 +38,3 @@ class Pack:
 
     def pixels(self, image_id: str) -> np.ndarray:
         return decode(self._archive.read(self._files[image_id]))
-
-    def inputs(self, image_ids: Iterable[str], size: int) -> np.ndarray:
-        return np.stack(list(map_images(lambda image_id: model_input(self.pixels(image_id), size), image_ids)))

@@ -32,7 +32,8 @@ class Dataset:
     table: pd.DataFrame
     """A row an image, sorted by `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
     files: dict[str, Entry]
-    thumbnails: dict[str, np.ndarray]
+    thumbnails: np.ndarray
+    """In the table's order."""
     size: int
     """Of the files, in bytes."""
 
@@ -120,8 +121,9 @@ def _checked(labelled: list[Labelled]) -> Dataset:
     if not any("lesion_id" in row or "patient_id" in row for row in rows):
         notice("The labels have no lesion or patient ids, so each image counts as a lesion of its own.")
     files = {item.row["image_id"]: item.files[0] for item in good}
-    thumbnails = {name: picture for name, (picture, _) in kept.items()}
-    return Dataset(_table(rows), files, thumbnails, sum(size for _, size in kept.values()))
+    table = _table(rows)
+    thumbnails = np.stack([kept[name][0] for name in table["image_id"]])
+    return Dataset(table, files, thumbnails, sum(size for _, size in kept.values()))
 
 
 def _table(rows: list[dict[str, str]]) -> pd.DataFrame:

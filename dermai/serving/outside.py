@@ -33,7 +33,7 @@ def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -
     with open_dataset(source, labels) as dataset:
         table = dataset.table.assign(truth=_class_numbers(dataset.table["label"], model.classes))
         with np.load(predictor.locate(model.data.seen)) as fingerprints:
-            seen = was_seen(fingerprints, table, np.stack([dataset.thumbnails[name] for name in table["image_id"]]))
+            seen = was_seen(fingerprints, table, dataset.thumbnails)
         left_out, table = table["image_id"][seen].tolist(), table[~seen].reset_index(drop=True)
         if left_out:
             notice(f"Left out {len(left_out):,} images of lesions that the model was trained on: {', '.join(left_out)}")

@@ -3,6 +3,7 @@
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -10,14 +11,14 @@ import cv2
 import numpy as np
 
 from dermai.data.archives import find_images
-from dermai.data.images import decode, map_images, model_input, read_file
+from dermai.data.images import WORKERS, decode, map_images, model_input, read_file
 from dermai.data.tables import ANSWER_COLUMNS
 from dermai.ensembles.decision import calibrate, decide, not_ruled_out
 from dermai.ensembles.rules import combine, member_weights
 from dermai.errors import InputError
 from dermai.models.novelty import novelty
 from dermai.models.runtime import Session
-from dermai.models.saved import OUTPUTS, Network, SavedModel, locator
+from dermai.models.saved import OUTPUTS, Network, Part, SavedModel, locator
 from dermai.serving.heatmaps import heat_map, overlay
 
 if TYPE_CHECKING:
@@ -26,6 +27,7 @@ if TYPE_CHECKING:
 GENERATED = "This model was trained on generated pictures, so its answers say nothing about real skin."
 UNFAMILIAR = "This picture is unlike the training images. Do not rely on the answer."
 BLANK_DEVIATION = 1.0
+HEAD_BATCH = 32  # for a lone picture, a head spends its time on reading its weights
 
 
 @dataclass(frozen=True)
@@ -47,6 +49,16 @@ class Answer:
         """For JSON, with the flag ahead of the diagnosis."""
         keys = ("unfamiliar", "warning", "predicted", "probabilities", "not_ruled_out")
         return {key: getattr(self, key) for key in keys}
+
+
+@dataclass(frozen=True)
+class Look:
+    """What the trunks make of one picture."""
+
+    features: dict[str, dict[str, np.ndarray]]
+    unfamiliar: bool
+    pixels: np.ndarray | None
+    """Kept only for a heat map."""
 
 
 class Predictor:
@@ -83,17 +95,28 @@ class Predictor:
     def answer_files(self, paths: Sequence[Path], explain: bool = False) -> Iterator[tuple[Path, Answer | InputError]]:
         """In order, on every core, and with a bounded number of images in memory."""
 
-        def work(path: Path) -> tuple[Path, Answer | InputError]:
+        def look(path: Path) -> Look | InputError:
             try:
-                return path, self.answer(decode(read_file(path)), explain, len(paths) == 1)
+                return self._look(decode(read_file(path)), explain, len(paths) == 1)
             except InputError as error:
-                return path, error
+                return error
 
-        return map_images(work, paths)
+        def work(batch: Sequence[Path]) -> list[tuple[Path, Answer | InputError]]:
+            looks = list(map(look, batch))
+            answers = self._conclude([item for item in looks if isinstance(item, Look)])
+            results = (next(answers) if isinstance(item, Look) else item for item in looks)
+            return list(zip(batch, results, strict=True))
 
-    def answer(self, pixels: np.ndarray, explain: bool = False, alone: bool = False) -> Answer:
-        """`pixels` is height x width x 3, 8-bit RGB. A picture that comes `alone` has every core for its trunks."""
-        model = self.model
+        size = 1 if explain else min(HEAD_BATCH, len(paths) // (4 * WORKERS) + 1)
+        batches = (paths[start : start + size] for start in range(0, len(paths), size))
+        return chain.from_iterable(map_images(work, batches))
+
+    def answer(self, pixels: np.ndarray, explain: bool = False) -> Answer:
+        """`pixels` is height x width x 3, 8-bit RGB."""
+        return next(self._conclude([self._look(pixels, explain)]))
+
+    def _look(self, pixels: np.ndarray, explain: bool, alone: bool = False) -> Look:
+        """A picture that comes `alone` has every core for its trunks."""
         inputs = {size: model_input(pixels, size)[None] for size in set(self._sizes.values())}
 
         def run_trunk(name: str) -> dict[str, np.ndarray]:
@@ -103,38 +126,47 @@ class Predictor:
             return maps | session.run(OUTPUTS, input=image)
 
         features = dict(zip(self._sizes, (map_images if alone else map)(run_trunk, self._sizes), strict=True))
-
-        def runs(network: Network) -> list[tuple[Session, dict[str, np.ndarray]]]:
-            return [(self._sessions[part.head], features[part.trunk]) for part in network.parts]
-
-        def network_probabilities(item: SavedModel, network: Network) -> np.ndarray:
-            logits = [head.run(["logits"], **values)["logits"] for head, values in runs(network)]
-            return calibrate(item.calibration, np.concatenate(logits, axis=1))
-
-        members = np.stack([network_probabilities(*pair) for pair in self.networks], axis=1)
-        probabilities = members[0, 0]
-        if model.rule:
-            probabilities = calibrate(model.calibration, combine(model.rule, model.rule_parameters, members))[0]
-        predicted = decide(model.decision_weights, probabilities)
-        kept = not_ruled_out(model.set_thresholds, probabilities, predicted)
-
-        first_pooled = {network.novelty: runs(network)[0][1]["pooled"] for _, network in self.networks}
+        first_pooled = {network.novelty: features[network.parts[0].trunk]["pooled"] for _, network in self.networks}
         strangeness = np.mean([novelty(self._novelty[name], pooled) for name, pooled in first_pooled.items()])
         blank = cv2.meanStdDev(inputs[self.networks[0][1].input_size][0])[1].max() < BLANK_DEVIATION
-        unfamiliar = bool(blank or not strangeness <= 1)
+        return Look(features, bool(blank or not strangeness <= 1), pixels if explain else None)
 
-        heat = None
-        if explain:
-            shares = member_weights(model.rule or "voting", model.rule_parameters, members)[0]
-            maps = [
-                np.mean([heat_map(*run, int(predicted)) for run in runs(network)], 0) for _, network in self.networks
-            ]
-            heat = overlay(pixels, np.average(maps, 0, shares))
-        return Answer(
-            self.classes[predicted],
-            dict(zip(self.classes, probabilities.tolist(), strict=True)),
-            [self.classes[index] for index in np.argsort(-probabilities) if kept[index]],
-            unfamiliar,
-            " ".join([UNFAMILIAR] * unfamiliar + [GENERATED] * model.generated),
-            heat,
-        )
+    def _conclude(self, looks: Sequence[Look]) -> Iterator[Answer]:
+        if not looks:
+            return
+        model = self.model
+
+        def logits(part: Part) -> np.ndarray:
+            head = self._sessions[part.head]
+            features = {key: np.concatenate([look.features[part.trunk][key] for look in looks]) for key in head.inputs}
+            return head.run(["logits"], **features)["logits"]
+
+        def network_probabilities(item: SavedModel, network: Network) -> np.ndarray:
+            return calibrate(item.calibration, np.concatenate(list(map(logits, network.parts)), axis=1))
+
+        members = np.stack([network_probabilities(*pair) for pair in self.networks], axis=1)
+        combined = members[:, 0]
+        if model.rule:
+            combined = calibrate(model.calibration, combine(model.rule, model.rule_parameters, members))
+        shares = member_weights(model.rule or "voting", model.rule_parameters, members)
+        for look, probabilities, own_shares in zip(looks, combined, shares, strict=True):
+            predicted = decide(model.decision_weights, probabilities)
+            kept = not_ruled_out(model.set_thresholds, probabilities, predicted)
+            yield Answer(
+                self.classes[predicted],
+                dict(zip(self.classes, probabilities.tolist(), strict=True)),
+                [self.classes[index] for index in np.argsort(-probabilities) if kept[index]],
+                look.unfamiliar,
+                " ".join([UNFAMILIAR] * look.unfamiliar + [GENERATED] * model.generated),
+                self._heat(look, int(predicted), own_shares),
+            )
+
+    def _heat(self, look: Look, predicted: int, shares: np.ndarray) -> bytes | None:
+        if look.pixels is None:
+            return None
+
+        def of_part(part: Part) -> np.ndarray:
+            return heat_map(self._sessions[part.head], look.features[part.trunk], predicted)
+
+        maps = [np.mean(list(map(of_part, network.parts)), 0) for _, network in self.networks]
+        return overlay(look.pixels, np.average(maps, 0, shares))

@@ -5,15 +5,14 @@ import pandas as pd
 
 from dermai.config import Config
 from dermai.data.diagnoses import is_ham10000
-from dermai.data.images import map_images
-from dermai.data.pack import Pack
-from dermai.data.seen import fingerprints, thumbnail
+from dermai.data.pack import read_manifest
+from dermai.data.seen import fingerprints
 from dermai.data.split import read_split
 from dermai.ensembles.building import Builder
 from dermai.ensembles.scored import Scored
 from dermai.files import file_digest, read_json, value_digest
 from dermai.models.saved import Provenance, SavedModel, pack_arrays, store
-from dermai.workspace import NETWORKS, RAW, SPLIT, TRAINED
+from dermai.workspace import NETWORKS, RAW, SPLIT, THUMBNAILS, TRAINED
 
 
 def run(config: Config) -> None:
@@ -29,12 +28,12 @@ def run(config: Config) -> None:
 
 
 def _provenance(split: pd.DataFrame) -> Provenance:
-    raw, training = Pack(RAW), split[split["part"] == "train"]
-    thumbnails = np.stack(list(map_images(lambda image_id: thumbnail(raw.pixels(image_id)), training["image_id"])))
+    manifest, training = read_manifest(RAW), split[split["part"] == "train"]
+    thumbnails = np.load(THUMBNAILS)[training.index]
     generated = split["image_id"].str.fullmatch(r"GEN_\d{6}_\d").all()
     return Provenance(
         source="generated" if generated else "ham10000" if is_ham10000(split["image_id"]) else "other",
-        data_digest=value_digest(raw.manifest[["image_id", "label", "pixel_hash"]].to_numpy().tolist())[:32],
+        data_digest=value_digest(manifest[["image_id", "label", "pixel_hash"]].to_numpy().tolist())[:32],
         split_digest=file_digest(SPLIT)[:32],
         images=training["label"].value_counts().sort_index().to_dict(),
         seen=store(NETWORKS, "seen.npz", pack_arrays(**fingerprints(training, thumbnails))),

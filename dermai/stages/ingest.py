@@ -1,12 +1,14 @@
 """Checks the source and packs its images, byte for byte, into data/raw."""
 
+import numpy as np
+
 from dermai.config import Config
 from dermai.console import notice, progress
 from dermai.data.download import NAMED_SOURCES
 from dermai.data.pack import write_pack
 from dermai.data.source import open_dataset
 from dermai.files import require_room
-from dermai.workspace import RAW, user_path
+from dermai.workspace import RAW, THUMBNAILS, user_path
 
 
 def run(config: Config) -> None:
@@ -17,4 +19,5 @@ def run(config: Config) -> None:
         require_room(dataset.size, "Packing the images")
         rows = progress("Packing", table.to_dict("records"), unit="image")
         write_pack(RAW, ((row, dataset.files[row["image_id"]].read()) for row in rows), list(table.columns))
+    np.save(THUMBNAILS, dataset.thumbnails)
     notice(f"{len(table):,} images of {table['lesion_id'].nunique():,} lesions in {table['label'].nunique()} classes")

@@ -9,12 +9,7 @@ from dermai.files import file_digest, value_digest
 from dermai.stamps import current_study
 from dermai.tracking.roster import origin_tags
 from dermai.tracking.runs import Experiment, log
-from dermai.workspace import (
-    LEADERBOARD,
-    PUBLICATION,
-    REPORT,
-    REPORTS,
-)
+from dermai.workspace import LEADERBOARD, PUBLICATION, REPORT, REPORTS
 
 
 def track_report(config: Config, client: MlflowClient) -> None:
