@@ -1,6 +1,8 @@
 """The inference runtime and its fast path."""
 
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pandas as pd
@@ -23,6 +25,26 @@ def test_openvinos_telemetry_is_never_imported(tmp_path):
     modules = Workspace(tmp_path).run("python", "-c", code).stdout.split()
     assert "openvino" in modules
     assert [name for name in modules if "telemetry" in name] == []
+
+
+def test_threads_that_make_the_first_inference_together_do_not_deadlock(tmp_path):
+    (tmp_path / "trunk.onnx").write_bytes(to_onnx(build_trunk("tiny", "random", 32)))
+    code = """
+import pathlib, sys, threading, numpy
+from concurrent.futures import ThreadPoolExecutor
+from dermai.models.runtime import Session
+
+session, together = Session(pathlib.Path("trunk.onnx")), threading.Barrier(16)
+compiled, idle = session.compile(["pooled"])
+idle += [compiled.create_infer_request() for _ in range(16)]
+image = numpy.zeros((1, 32, 32, 3), "float32")
+sys.setswitchinterval(1e-6)
+work = lambda _: (together.wait(), session.run(["pooled"], input=image))
+print(len(list(ThreadPoolExecutor(16).map(work, range(16)))))
+"""
+    for _ in range(5):
+        done = subprocess.run([sys.executable, "-c", code], cwd=tmp_path, capture_output=True, timeout=60, check=True)
+        assert int(done.stdout) == 16
 
 
 def test_only_a_marked_file_runs_in_half_precision_and_only_where_the_processor_can():

@@ -26,6 +26,16 @@ HAS_BFLOAT16 = (
 _THREADS = {"NUM_STREAMS": WORKERS, "INFERENCE_NUM_THREADS": CORES, "ENABLE_CPU_PINNING": False}
 
 
+def _rehearse() -> None:
+    """OpenVINO's bindings fill their tables in the first inference, and deadlock if two threads do that at once."""
+    value = openvino.opset13.parameter([1], np.float32)
+    compiled = _CORE.compile_model(openvino.Model([openvino.opset13.relu(value)], [value]), "CPU", _THREADS)
+    compiled.create_infer_request().infer([np.zeros(1, np.float32)])
+
+
+_rehearse()
+
+
 class Session:
     """Safe to share between threads. A file that is marked for bfloat16 runs in it where it can, unless `exact`."""
 
