@@ -30,13 +30,13 @@ def scale(inputs: Inputs) -> Iterator[Row]:
 
 
 def cluster(inputs: Inputs) -> Iterator[Row]:
-    recipe = BACKBONE | {"mode": "finetune", "epochs": 1, "batch_size": 32, "folds": 2}
+    recipe = BACKBONE | {"mode": "finetune", "heads": ["tl"], "epochs": 1, "batch_size": 32, "folds": 2}
 
     def train(where: str, address: str | None) -> Row:
         folder = inputs.workspace("cluster", {"resnet18": recipe}, cluster={"address": address})
         run("dvc", "repro", "augment", folder=folder)
         result = run("dvc", "repro", "--single-item", "train@resnet18", folder=folder).timed()
-        return Row(f"Four short fine-tuning jobs, {where}", "s", {"DermAI": result})
+        return Row(f"Two short fine-tuning jobs, {where}", "s", {"DermAI": result})
 
     yield train("one process", None)
     with two_nodes() as (address, _):

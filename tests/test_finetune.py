@@ -8,7 +8,8 @@ from dermai.data.generated import sample_inputs
 from dermai.models import feeding, finetune
 from dermai.models.feeding import RowStore
 from dermai.models.fitting import Course, compile_model, fit
-from dermai.models.framework import keras
+from dermai.models.framework import keras, layers
+from dermai.models.norms import fuse_norms
 from dermai.models.runtime import Session
 from dermai.models.saved import probe_input
 from dermai.models.training import train
@@ -134,3 +135,20 @@ def test_fresh_views_draw_training_rows_as_often_as_their_class_weighs(fold):
     fit(model, fold, recipe, "", Course(load, lambda rows, step: (drawn.extend(rows), load(rows))[1]))
     assert fold.trains[drawn].all()
     assert np.bincount(fold.labels[drawn]) / len(drawn) == pytest.approx(1 / len(fold.classes), abs=0.02)
+
+
+@pytest.mark.parametrize("scale", [True, False])
+def test_fused_batch_norm_learns_what_the_plain_one_does(scale):
+    random, states = np.random.default_rng(0), []
+    images, targets = random.normal(3, 2, (2, 16, 8, 8, 4))
+    for fused in (False, True):
+        keras.utils.set_random_seed(0)
+        pixels = keras.Input((8, 8, 4))
+        model = keras.Model(pixels, layers.BatchNormalization(scale=scale, momentum=0.5)(layers.Dense(4)(pixels)))
+        if fused:
+            fuse_norms(model)
+        model.compile(keras.optimizers.SGD(0.1), "mse")
+        model.fit(images, targets, epochs=3, verbose=0)
+        states.append(np.concatenate([values.ravel() for values in (*model.get_weights(), model(images).numpy())]))
+    np.testing.assert_allclose(*states, rtol=0.003, atol=0.003)
+    assert (states[0] != states[1]).any()

@@ -15,6 +15,7 @@ from dermai.models.framework import HAS_GPU, keras, layers
 from dermai.models.frozen import extractor, fit_heads, fitted_part
 from dermai.models.heads import build_head, head_inputs
 from dermai.models.jobs import Job
+from dermai.models.norms import fuse_norms
 from dermai.models.novelty import fit_novelty
 from dermai.models.precision import computing_in, training_precision, trunk_file
 from dermai.models.runtime import Session
@@ -33,6 +34,7 @@ def train_finetuned(job: Job, task: Task, store: RowStore, on_epoch: OnEpoch | N
     name, trunk = f"{head}-{job.name} fold {job.columns[0]}", trunk_of(settings)
     top = _starting_head(job, task, trunk)
     feed, upper = _split(trunk, settings)
+    fuse_norms(upper)
     inputs = [keras.Input(tensor.shape[1:]) for tensor in upper.inputs]
     features = upper(inputs)
     model = keras.Model(inputs, top({key: features[key] for key in head_inputs(head)})["logits"])
