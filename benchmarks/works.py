@@ -68,7 +68,7 @@ def features(inputs: Inputs) -> Iterator[Row]:
 def fine_tuning(inputs: Inputs) -> Iterator[Row]:
     inputs.keras_weights(PAIR[0])
     for layers, top_only, images in (("all layers", False, 320), ("top stage", True, 640)):
-        recipe = {"backbone": PAIR[0], "size": SIZE, "epochs": 2, "top_only": top_only, "images": images}
+        recipe = {"backbone": PAIR[0], "size": SIZE, "epochs": 4, "top_only": top_only, "images": images}
         runs = {who: contender(who, "fine_tune", inputs.folder, **recipe) for who in ("DermAI", "Keras", "timm")}
         results = {who: Result(item.report["rate"], item.gigabytes) for who, item in runs.items()}
         yield Row(f"Fine-tuning {PAIR[0]}, {layers}", "images/s", results, "2x Keras", against="Keras")

@@ -49,7 +49,7 @@ def fine_tune(backbone: str, size: int, epochs: int, top_only: bool, images: int
     recipe |= {"input_size": size, "epochs": epochs, "batch_size": 32, "learning_rate": 0.001}
     ends: list[float] = []
     list(train(backbone, Backbone(**recipe), task, lambda *_: ends.append(time.perf_counter())))
-    return {"rate": images / (ends[-1] - ends[-2])}
+    return {"rate": images / np.diff(ends).min()}
 
 
 def keras_weights(backbones: list[str]) -> None:

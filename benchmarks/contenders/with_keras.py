@@ -64,7 +64,7 @@ def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, 
 
 
 def fine_tune(backbone: str, size: int, epochs: int, top_only: bool = False, images: int = 0) -> dict[str, float]:
-    """With `images`, it times the last epoch on that many. Otherwise it trains on all and scores the held-out part."""
+    """With `images`, it times the best epoch on that many. Otherwise it trains on all and scores the held-out part."""
     keras.utils.set_random_seed(0)
     with Path("labels.csv").open() as stream:
         rows = list(csv.DictReader(stream))[: images + VALIDATION_IMAGES if images else None]
@@ -101,7 +101,7 @@ def fine_tune(backbone: str, size: int, epochs: int, top_only: bool = False, ima
     )
     truth, predicted = labels[held_out], model.predict(validation, verbose=0).argmax(1)
     recalls = [np.mean(predicted[truth == label] == label) for label in set(truth)]
-    return {"rate": count / (ends[-1] - ends[-2]), "balanced_accuracy": float(np.mean(recalls))}
+    return {"rate": count / np.diff(ends).min(), "balanced_accuracy": float(np.mean(recalls))}
 
 
 def save(backbones: list[str], size: int) -> None:
