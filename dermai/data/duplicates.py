@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
+from threadpoolctl import threadpool_limits
 
 from dermai.console import progress
 from dermai.data.images import map_images, model_input
@@ -52,10 +53,12 @@ def find_duplicates(pack: Pack) -> pd.DataFrame:
     described = map_images(lambda image_id: describe(pack.pixels(image_id)), image_ids)
     images = list(progress("Describing", described, total=len(image_ids), unit="image"))
     pairs = [(first, second) for first, second in propose(images) if lesions[first] != lesions[second]]
-    scores = map_images(lambda pair: compare(images[pair[0]], images[pair[1]]), pairs)
+    with threadpool_limits(1):  # the pairs already share out the cores
+        compared = map_images(lambda pair: compare(images[pair[0]], images[pair[1]]), pairs)
+        scores = list(progress("Comparing", compared, total=len(pairs)))
     rows = [
         (image_ids[first], image_ids[second], *score, min(np.subtract(score, CONFIDENT)) >= 0)
-        for (first, second), score in zip(pairs, progress("Comparing", scores, total=len(pairs)), strict=True)
+        for (first, second), score in zip(pairs, scores, strict=True)
         if min(np.subtract(score, LIKELY)) >= 0
     ]
     return pd.DataFrame(rows, columns=COLUMNS).sort_values(["confident", "matches"], ascending=False, kind="stable")

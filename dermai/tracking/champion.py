@@ -127,7 +127,10 @@ def _check_against(candidate: Registered, champion: Registered, config: Config, 
         say(f"{metric:<19}{new[metric][0]:>10.3f}{old[metric][0]:>10.3f}   {gain}")
     difference = new["balanced_accuracy"][0] - old["balanced_accuracy"][0]
     if difference < -config.promote.margin - 1e-9:
-        raise Refusal(f"{model.name}'s balanced accuracy is below the champion's by more than promote.margin.")
+        raise Refusal(
+            f"{model.name}'s balanced accuracy is {-difference:.2g} below the champion's, "
+            f"and promote.margin allows {config.promote.margin:g}."
+        )
     return f"validation balanced accuracy {difference:+.4f} against {champion.uri}"
 
 
