@@ -32,7 +32,7 @@ def two_nodes() -> Iterator[tuple[str, psutil.Process]]:
     with tempfile.TemporaryDirectory(ignore_cleanup_errors=True) as home:
         # Without this file, a head asks the clouds' metadata addresses where it runs, even with usage statistics off.
         Path(home, "ray_bootstrap_config.yaml").write_text("provider: {type: local}")
-        environment = os.environ | LOCAL | {"HOME": home, "RAY_TMPDIR": home}
+        environment = os.environ | LOCAL | {"HOME": home, "RAY_TMPDIR": home, "RAY_worker_niceness": "0"}
         with psutil.Popen([sys.executable, "-c", _NODES], cwd=home, env=environment, stdout=subprocess.PIPE) as process:
             try:
                 address, second_node = process.stdout.readline().decode().split()
