@@ -1,13 +1,15 @@
 """Every stage on 10,000 and on 100,000 images, and what training through Ray costs."""
 
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from itertools import product
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from benchmarks.inputs import Inputs
-from benchmarks.measure import Result, Row, run
+from benchmarks.measure import Result, Row, Run, run
 from benchmarks.ray_nodes import two_nodes
 from dermai.data.images import decode, encode_jpeg, map_images, model_input
 from dermai.data.views import random_view
@@ -19,11 +21,19 @@ STAGES = "prepare ingest duplicates split augment train@resnet18 calibrate ensem
 
 
 def scale(inputs: Inputs) -> Iterator[Row]:
+    """The search for duplicates takes longer than all the rest, so it runs beside them in a workspace of its own."""
+    sources = {count: _write_views(inputs, count) for count in COUNTS}
+
+    def measure(count: int, search: bool) -> dict[str, Run]:
+        name, split = f"{'search' if search else 'scale'}-{count}", {"find_duplicates": search}
+        folder = inputs.workspace(name, {"resnet18": BACKBONE}, sources[count], split=split)
+        stages = STAGES.split()[: 3 if search else None]
+        return {stage: run("dvc", "repro", "--single-item", stage, folder=folder) for stage in stages}
+
+    with ThreadPoolExecutor(2) as pool:
+        started = {work: pool.submit(measure, *work) for work in product(reversed(COUNTS), (True, False))}
     for count in COUNTS:
-        source = _write_views(inputs, count)
-        folder = inputs.workspace(f"scale-{count}", {"resnet18": BACKBONE}, source, split={"find_duplicates": True})
-        runs = {stage: run("dvc", "repro", "--single-item", stage, folder=folder) for stage in STAGES.split()}
-        for stage, item in runs.items():
+        for stage, item in (started[count, False].result() | started[count, True].result()).items():
             if stage not in ("prepare", "augment", "ensemble"):
                 result = Result(item.processor_seconds, item.gigabytes)
                 yield Row(f"{count:,} images, `{stage}`", "processor s", {"DermAI": result}, "8 GB")

@@ -4,7 +4,7 @@ import pytest
 from support import SHARED, needs_shared
 
 from dermai.data.augment import alter, plan_copies
-from dermai.data.duplicates import find_duplicates
+from dermai.data.duplicates import describe, find_duplicates
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
 from dermai.data.pack import Pack, write_pack
@@ -112,6 +112,13 @@ def test_only_the_papers_protocol_tests_on_copies_of_training_images():
         units = split["lesion_id"].to_numpy()[parents], parents
         overlaps[protocol] = [bool(set(unit[trains]) & set(unit[held_out])) for unit in units]
     assert overlaps == {"lesion": [False, False], "image": [True, False], "paper": [True, True]}
+
+
+def test_100000_descriptions_fit_in_3_gigabytes():
+    pixels = np.random.default_rng(0).integers(0, 256, (160, 160, 3), np.uint8)
+    description = describe(pixels)
+    assert len(description.points) > 150
+    assert sum(values.nbytes for values in vars(description).values()) < 30_000
 
 
 def duplicates_among(folder, images):

@@ -38,12 +38,12 @@ class Description:
 def describe(pixels: np.ndarray) -> Description:
     grey = cv2.cvtColor(model_input(pixels, SIZE), cv2.COLOR_RGB2GRAY)
     grey = cv2.normalize(grey, grey, 0, 255, cv2.NORM_MINMAX)
-    sift = cv2.SIFT.create(KEYPOINTS, 3, 0.005, 10, 1.6, cv2.CV_8U)
+    sift = cv2.SIFT.create(KEYPOINTS, 3, 0.005, 10, 1.6)
     points, descriptors = sift.detectAndCompute(grey, None)
     return Description(
         cv2.resize(grey, None, fx=0.5, fy=0.5, interpolation=cv2.INTER_AREA),
         np.array([point.pt for point in points], np.float32).reshape(-1, 2) / 2,
-        descriptors if len(points) else np.zeros((0, 128), np.uint8),
+        descriptors.astype(np.uint8) if len(points) else np.zeros((0, 128), np.uint8),  # whole numbers below 256
     )
 
 
