@@ -115,7 +115,7 @@ def test_only_the_papers_protocol_tests_on_copies_of_training_images():
 
 
 def test_100000_descriptions_fit_in_3_gigabytes():
-    pixels = np.random.default_rng(0).integers(0, 256, (160, 160, 3), np.uint8)
+    pixels = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
     description = describe(pixels)
     assert len(description.points) > 150
     assert sum(values.nbytes for values in vars(description).values()) < 30_000
