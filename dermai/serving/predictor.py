@@ -148,8 +148,7 @@ class Predictor:
         combined = members[:, 0]
         if model.rule:
             combined = calibrate(model.calibration, combine(model.rule, model.rule_parameters, members))
-        shares = member_weights(model.rule or "voting", model.rule_parameters, members)
-        for look, probabilities, own_shares in zip(looks, combined, shares, strict=True):
+        for look, probabilities, own_members in zip(looks, combined, members, strict=True):
             predicted = decide(model.decision_weights, probabilities)
             kept = not_ruled_out(model.set_thresholds, probabilities, predicted)
             yield Answer(
@@ -158,10 +157,10 @@ class Predictor:
                 [self.classes[index] for index in np.argsort(-probabilities) if kept[index]],
                 look.unfamiliar,
                 " ".join([UNFAMILIAR] * look.unfamiliar + [GENERATED] * model.generated),
-                self._heat(look, int(predicted), own_shares),
+                self._heat(look, int(predicted), own_members),
             )
 
-    def _heat(self, look: Look, predicted: int, shares: np.ndarray) -> bytes | None:
+    def _heat(self, look: Look, predicted: int, members: np.ndarray) -> bytes | None:
         if look.pixels is None:
             return None
 
@@ -169,4 +168,5 @@ class Predictor:
             return heat_map(self._sessions[part.head], look.features[part.trunk], predicted)
 
         maps = [np.mean(list(map(of_part, network.parts)), 0) for _, network in self.networks]
+        shares = member_weights(self.model.rule or "voting", self.model.rule_parameters, members[None])[0]
         return overlay(look.pixels, np.average(maps, 0, shares))
