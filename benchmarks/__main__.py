@@ -8,9 +8,10 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
+from benchmarks.cluster import cluster
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Result, Row
-from benchmarks.scale import cluster, scale
+from benchmarks.scale import scale
 from benchmarks.works import features, fine_tuning, idle, predicting, serving, time_to_model
 from dermai.data.images import CORES
 

@@ -1,4 +1,4 @@
-"""Every stage on 10,000 and on 100,000 images, and what training through Ray costs."""
+"""Every stage on 10,000 and on 100,000 images."""
 
 from collections.abc import Iterator
 from concurrent.futures import ThreadPoolExecutor
@@ -10,7 +10,6 @@ import pandas as pd
 
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Result, Row, Run, run
-from benchmarks.ray_nodes import two_nodes
 from dermai.data.images import decode, encode_jpeg, map_images, model_input
 from dermai.data.views import random_view
 
@@ -37,20 +36,6 @@ def scale(inputs: Inputs) -> Iterator[Row]:
             if stage not in ("prepare", "augment", "ensemble"):
                 result = Result(item.processor_seconds, item.gigabytes)
                 yield Row(f"{count:,} images, `{stage}`", "processor s", {"DermAI": result}, "8 GB")
-
-
-def cluster(inputs: Inputs) -> Iterator[Row]:
-    recipe = BACKBONE | {"mode": "finetune", "heads": ["tl"], "epochs": 1, "batch_size": 32, "folds": 2}
-
-    def train(where: str, address: str | None) -> Row:
-        folder = inputs.workspace("cluster", {"resnet18": recipe}, cluster={"address": address})
-        run("dvc", "repro", "augment", folder=folder)
-        result = run("dvc", "repro", "--single-item", "train@resnet18", folder=folder).timed()
-        return Row(f"Two short fine-tuning jobs, {where}", "s", {"DermAI": result})
-
-    yield train("one process", None)
-    with two_nodes() as (address, _):
-        yield train("two Ray nodes of one core", address)
 
 
 def _write_views(inputs: Inputs, count: int) -> Path:
