@@ -1,6 +1,6 @@
 # dermai init --preset best && dvc repro
 # Four frozen backbones and one fine-tuned, from Hugging Face. About 70 minutes on two cores with bfloat16;
-# test balanced accuracy 0.83. See docs/results.md.
+# test balanced accuracy 0.827. See docs/results.md.
 preset: best
 data: {source: ham10000}
 split: {folds: 5}
