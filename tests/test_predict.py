@@ -7,6 +7,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from conftest import ODD_NAMES
+from mlflow.exceptions import MlflowException
 from PIL import Image
 from sklearn.datasets import load_sample_image
 from support import Workspace
@@ -14,6 +15,7 @@ from test_pipeline import MODELS
 
 import dermai
 from dermai.errors import InputError
+from dermai.serving.pyfunc import ImageModel
 
 
 def assert_as_scored(trained, name, answers):
@@ -48,6 +50,12 @@ print(model.predict(pandas.DataFrame({{"image": [p.read_bytes() for p in paths]}
     assert_as_scored(
         trained, "stack", pd.read_csv(io.StringIO(Workspace(tmp_path).run(sys.executable, "-c", script).stdout))
     )
+
+
+def test_the_registered_model_names_the_row_that_is_no_image(load, test_images):
+    images = pd.DataFrame({"image": [next(test_images.rglob("*.png")).read_bytes(), b"no image"]}, index=[7, 3])
+    with pytest.raises(MlflowException, match="Image 1: not a JPEG"):
+        ImageModel(load("tuned")).predict(images)
 
 
 def test_an_unreadable_file_is_reported_and_the_others_answered(trained, test_images, tmp_path):

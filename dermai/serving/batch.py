@@ -13,6 +13,7 @@ from dermai import NOTICE
 from dermai.console import notice, progress
 from dermai.data.archives import find_images, printable
 from dermai.data.diagnoses import ISIC_TEST_IDS, ISIC_TEST_IMAGES, NO_LESION, full_name, isic_number
+from dermai.data.images import read_file
 from dermai.data.tables import escape
 from dermai.errors import InputError
 from dermai.serving.predictor import GENERATED, UNFAMILIAR, Answer, Predictor
@@ -33,7 +34,7 @@ def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: 
     names: Counter[str] = Counter()
 
     def answers() -> Iterator[tuple[Path, Answer]]:
-        results = predictor.answer_files(files, bool(explain))
+        results = predictor.answer_files(files, read_file, bool(explain))
         for path, result in progress(
             "Predicting", results, total=len(files), unit="image", disable=sys.stdout.isatty()
         ):

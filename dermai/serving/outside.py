@@ -10,7 +10,6 @@ from mlflow import MlflowClient
 from dermai import NOTICE
 from dermai.console import notice, progress
 from dermai.data.diagnoses import code
-from dermai.data.images import decode, map_images
 from dermai.data.seen import was_seen
 from dermai.data.source import open_dataset
 from dermai.data.split import find_groups
@@ -39,7 +38,7 @@ def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -
             notice(f"Left out {len(left_out):,} images of lesions that the model was trained on: {', '.join(left_out)}")
         if table.empty:
             raise InputError("The model was trained on every one of these lesions, so nothing is left to score.")
-        answering = map_images(lambda name: predictor.answer(decode(dataset.files[name].read())), table["image_id"])
+        answering = predictor.answer_all(table["image_id"].tolist(), lambda name: dataset.files[name].read())
         answers = list(progress("Predicting", answering, total=len(table), unit="image"))
 
     probabilities = np.array([list(answer.probabilities.values()) for answer in answers])

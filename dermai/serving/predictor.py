@@ -1,11 +1,11 @@
 """The one predictor behind the command line, the Python API, the MLflow model and the server."""
 
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from itertools import chain
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import cv2
 import numpy as np
@@ -28,6 +28,8 @@ GENERATED = "This model was trained on generated pictures, so its answers say no
 UNFAMILIAR = "This picture is unlike the training images. Do not rely on the answer."
 BLANK_DEVIATION = 1.0
 HEAD_BATCH = 32  # for a lone picture, a head spends its time on reading its weights
+
+File = TypeVar("File")
 
 
 @dataclass(frozen=True)
@@ -88,28 +90,37 @@ class Predictor:
         files = find_images([Path(paths)] if isinstance(paths, str | os.PathLike) else map(Path, paths))
         rows = [
             {"image": str(path)} | ({"error": str(result)} if isinstance(result, InputError) else result.row())
-            for path, result in self.answer_files(files)
+            for path, result in self.answer_files(files, read_file)
         ]
         return pd.DataFrame(rows, columns=[*self.columns, "error"])
 
-    def answer_files(self, paths: Sequence[Path], explain: bool = False) -> Iterator[tuple[Path, Answer | InputError]]:
+    def answer_files(
+        self, files: Sequence[File], read: Callable[[File], bytes], explain: bool = False
+    ) -> Iterator[tuple[File, Answer | InputError]]:
         """In order, on every core, and with a bounded number of images in memory."""
 
-        def look(path: Path) -> Look | InputError:
+        def look(file: File) -> Look | InputError:
             try:
-                return self._look(decode(read_file(path)), explain, len(paths) == 1)
+                return self._look(decode(read(file)), explain, len(files) == 1)
             except InputError as error:
                 return error
 
-        def work(batch: Sequence[Path]) -> list[tuple[Path, Answer | InputError]]:
+        def work(batch: Sequence[File]) -> list[tuple[File, Answer | InputError]]:
             looks = list(map(look, batch))
             answers = self._conclude([item for item in looks if isinstance(item, Look)])
             results = (next(answers) if isinstance(item, Look) else item for item in looks)
             return list(zip(batch, results, strict=True))
 
-        size = 1 if explain else min(HEAD_BATCH, len(paths) // (4 * WORKERS) + 1)
-        batches = (paths[start : start + size] for start in range(0, len(paths), size))
+        size = 1 if explain else min(HEAD_BATCH, len(files) // (4 * WORKERS) + 1)
+        batches = (files[start : start + size] for start in range(0, len(files), size))
         return chain.from_iterable(map_images(work, batches))
+
+    def answer_all(self, names: Sequence[File], read: Callable[[File], bytes]) -> Iterator[Answer]:
+        """As `answer_files`, but an unreadable file stops it."""
+        for name, result in self.answer_files(names, read):
+            if isinstance(result, InputError):
+                raise InputError(f"Image {name}: {result}") from result
+            yield result
 
     def answer(self, pixels: np.ndarray, explain: bool = False) -> Answer:
         """`pixels` is height x width x 3, 8-bit RGB."""

@@ -5,7 +5,6 @@ from pathlib import Path
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
-from dermai.data.images import decode, map_images
 from dermai.errors import InputError
 from dermai.models.saved import MODEL_FILE, read_model
 from dermai.serving.predictor import Predictor
@@ -18,10 +17,9 @@ class ImageModel:
 
     def predict(self, images: pd.DataFrame) -> pd.DataFrame:
         """`images` has the bytes of image files in its column `image`."""
+        answers = self.predictor.answer_all(range(len(images)), lambda row: images["image"].iloc[row])
         try:
-            return pd.DataFrame(
-                map_images(lambda content: self.predictor.answer(decode(content)).row(), images["image"])
-            )
+            return pd.DataFrame(answer.row() for answer in answers)
         except InputError as error:
             raise MlflowException.invalid_parameter_value(str(error)) from error
 
