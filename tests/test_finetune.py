@@ -137,6 +137,16 @@ def test_fresh_views_draw_training_rows_as_often_as_their_class_weighs(fold):
     assert np.bincount(fold.labels[drawn]) / len(drawn) == pytest.approx(1 / len(fold.classes), abs=0.02)
 
 
+def test_the_training_loss_is_the_mean_over_the_epoch(fold):
+    recipe = settings(epochs=1, batch_size=8, learning_rate=1e-9, class_weight_power=0.0)
+    keras.utils.set_random_seed(0)
+    model, rows = linear_model(len(fold.classes)), np.flatnonzero(fold.trains)
+    inputs = np.random.default_rng(0).normal(0, 5, (len(fold.labels), 4)).astype("float32")
+    compile_model(model, fold, recipe)
+    losses = keras.losses.sparse_categorical_crossentropy(fold.labels[rows], model(inputs[rows])[:, 0], True)
+    assert fit(model, fold, recipe, "", Course(inputs.__getitem__))[0, 0] == pytest.approx(np.mean(losses), rel=0.01)
+
+
 @pytest.mark.parametrize("scale", [True, False])
 def test_fused_batch_norm_learns_what_the_plain_one_does(scale):
     random, states = np.random.default_rng(0), []

@@ -93,13 +93,13 @@ def fit(model: Any, task: Task, settings: Train, name: str, course: Course) -> n
         for epoch in range(len(curves), settings.epochs):
             order = _order(weights, bool(course.view), np.random.default_rng([settings.seed, epoch]))
             batches = map(np.sort, np.array_split(order, math.ceil(len(order) / settings.batch_size))[:steps])
-            model.reset_metrics()
+            losses = []
             for batch in map_images(prepare, enumerate(batches, epoch * steps)):
-                loss = float(model.train_on_batch(*batch))  # the mean over the epoch so far
-                if not math.isfinite(loss):
+                losses.append(float(model.train_on_batch(*batch)))
+                if not math.isfinite(losses[-1]):
                     raise InputError(f"{name}: the loss is no longer a number. Lower learning_rate in params.yaml.")
                 bar.update()
-            curves.append([loss, *_validate(model, task, settings.batch_size, course)])
+            curves.append([float(np.mean(losses)), *_validate(model, task, settings.batch_size, course)])
             if course.checkpoint:
                 _save(model, curves, course.checkpoint)
             if course.on_epoch:
