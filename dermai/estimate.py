@@ -14,7 +14,7 @@ from dermai.models.task import Task
 from dermai.workspace import scratch
 
 # Fitted to runs on two cores. Work is in billions of float32 operations at the speed of a large matrix product.
-BFLOAT16_GAIN = 2
+BFLOAT16_GAIN = 3
 FORWARD_OVERHEAD = 0.8
 TRAINING_FACTOR, TRAINING_OVERHEAD = 4.8, 3.5
 DECODING = 0.3
