@@ -1,15 +1,18 @@
 """How far a model moves when validation images are resized, recompressed or tinted.
 
-Run it in a finished workspace, with the name of `tuned` or of a network.
-Only the first fold's images are used, with the fold models that held them out.
+Run it in a finished workspace, with the name of `tuned` or of a network. A second argument names a folder with other
+files of the workspace's images, such as full-size originals. Only the first fold's models are used, and, but for that
+folder, only images that they held out.
 """
 
 import sys
+from pathlib import Path
 
 import cv2
 import numpy as np
 
-from dermai.data.images import decode, encode_jpeg, map_images, model_input
+from dermai.data.archives import find_images
+from dermai.data.images import decode, encode_jpeg, map_images, model_input, read_file
 from dermai.data.pack import Pack
 from dermai.data.split import number_classes, read_split
 from dermai.ensembles.decision import calibrate, decide
@@ -48,19 +51,27 @@ def answers(members):
     return probabilities, decide(model.decision_weights, probabilities)
 
 
-def report(name, probabilities, predicted):
-    scores = measure(labels, probabilities, predicted)
-    figures = scores["balanced_accuracy"][0], scores["auc"][0], np.mean(predicted == clean[1])
-    change = np.median(np.abs(probabilities - clean[0]).max(1))
-    print(f"| {name} |", *(f"{value:.3f} |" for value in (*figures, change)), flush=True)
+def answer_images(images, exact=False):
+    return answers([first_fold(member, images, exact) for member in networks])
 
 
-print(f"| {len(rows)} images | Balanced accuracy | Macro AUC | Same label | Median largest change |")
+def report(name, changed, unchanged, truth=None):
+    scores = {} if truth is None else measure(truth, *changed)
+    figures = [f"{scores[key][0]:.3f}" if scores else "" for key in ("balanced_accuracy", "auc")]
+    same, change = np.mean(changed[1] == unchanged[1]), np.abs(changed[0] - unchanged[0]).max(1)
+    cells = name, *figures, f"{same:.0%}", f"{np.median(change):.3f} ({change.max():.2f})"
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+print(f"| {len(rows)} images | Balanced accuracy | Macro AUC | Same label | Change, median (worst) |")
 print("|---" * 5 + "|")
 clean = answers([Scored.read(NETWORKS, member.name).val.on(rows).probabilities for member in networks])
-report("Unaltered", *clean)
-originals = list(map_images(raw.pixels, split["image_id"][rows]))
-report("Unaltered, in float32", *answers([first_fold(member, originals, exact=True) for member in networks]))
+report("Unaltered", clean, clean, labels)
+stored = list(map_images(raw.pixels, split["image_id"][rows]))
+report("Unaltered, in float32", answer_images(stored, exact=True), clean, labels)
 for name, alter in ALTERATIONS.items():
-    images = list(map_images(alter, originals))
-    report(name, *answers([first_fold(member, images) for member in networks]))
+    report(name, answer_images(list(map_images(alter, stored))), clean, labels)
+for folder in map(Path, sys.argv[2:]):
+    files = find_images([folder])
+    given, own = [decode(read_file(path)) for path in files], [raw.pixels(path.stem) for path in files]
+    report(f"{len(files)} files of {folder.name}", answer_images(given), answer_images(own))
