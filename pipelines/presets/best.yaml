@@ -1,6 +1,6 @@
 # dermai init --preset best && dvc repro
-# Four frozen backbones and one fine-tuned, from Hugging Face. About 70 minutes on two cores with bfloat16;
-# test balanced accuracy 0.827. See docs/results.md.
+# Four frozen backbones and one fine-tuned, from Hugging Face. About 100 minutes on two cores with bfloat16;
+# test balanced accuracy 0.835. See docs/results.md.
 preset: best
 data: {source: ham10000}
 split: {folds: 5}
@@ -22,7 +22,7 @@ backbones:
   dinov2_tuned:
     architecture: dinov2_small
     weights: hub
-    input_size: 168
+    input_size: 224
     mode: finetune
     stages: 3
     folds: 1
