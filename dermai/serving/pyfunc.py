@@ -17,7 +17,8 @@ class ImageModel:
 
     def predict(self, images: pd.DataFrame) -> pd.DataFrame:
         """`images` has the bytes of image files in its column `image`."""
-        answers = self.predictor.answer_all(range(len(images)), lambda row: images["image"].iloc[row])
+        contents = images["image"].tolist()
+        answers = self.predictor.answer_all(range(len(contents)), contents.__getitem__)
         try:
             return pd.DataFrame(answer.row() for answer in answers)
         except InputError as error:
