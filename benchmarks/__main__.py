@@ -13,7 +13,7 @@ from benchmarks.inputs import Inputs
 from benchmarks.measure import Result, Row
 from benchmarks.scale import scale
 from benchmarks.works import features, fine_tuning, idle, predicting, serving, time_to_model
-from dermai.data.images import CORES
+from dermai.parallel import CORES
 
 WORKS = {
     work.__name__: work for work in (time_to_model, features, fine_tuning, predicting, serving, idle, cluster, scale)

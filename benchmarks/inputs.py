@@ -8,9 +8,10 @@ import cv2
 from ruamel.yaml import YAML
 
 from benchmarks.measure import contender, run
-from dermai.data.images import decode, encode_jpeg, map_images
-from dermai.data.source import open_dataset
+from dermai.data.images import decode, encode_jpeg
+from dermai.data.sources.dataset import open_dataset
 from dermai.data.split import make_split
+from dermai.parallel import map_images
 
 FULL_SIZE = (600, 450)
 PER_CLASS = 384

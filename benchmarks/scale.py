@@ -10,8 +10,9 @@ import pandas as pd
 
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Result, Row, Run, run
-from dermai.data.images import decode, encode_jpeg, map_images, model_input
-from dermai.data.views import random_view
+from dermai.data.augmentation import random_view
+from dermai.data.images import decode, encode_jpeg, model_input
+from dermai.parallel import map_images
 
 COUNTS = (10_000, 100_000)
 FILE_SIZE = 96

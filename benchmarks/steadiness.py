@@ -11,17 +11,17 @@ from pathlib import Path
 import cv2
 import numpy as np
 
-from dermai.data.archives import find_images
-from dermai.data.images import decode, encode_jpeg, map_images, model_input, read_file
+from dermai.config import load_config
+from dermai.data.images import decode, encode_jpeg, read_file
 from dermai.data.pack import Pack
+from dermai.data.sources.archives import find_images
 from dermai.data.split import number_classes, read_split
-from dermai.ensembles.decision import calibrate, decide
-from dermai.ensembles.rules import combine
-from dermai.ensembles.scored import Scored
+from dermai.ensembles.scored import Scored, model_folders
 from dermai.evaluation.metrics import measure
-from dermai.models.runtime import Session
-from dermai.models.saved import OUTPUTS, locator
-from dermai.workspace import NETWORKS, RAW, SPLIT, TRAINED, TUNED
+from dermai.inference.decision import decide
+from dermai.inference.predictor import Predictor, StoredModel
+from dermai.parallel import map_images
+from dermai.workspace.paths import RAW, SPLIT, TRAINED
 
 PER_CLASS = 40
 ALTERATIONS = {
@@ -31,28 +31,20 @@ ALTERATIONS = {
     "Red -15%, green -5%": lambda pixels: cv2.transform(pixels, np.diag([0.85, 0.95, 1])),
 }
 
-model = Scored.read(TUNED if sys.argv[1] == "tuned" else NETWORKS, sys.argv[1]).model
-networks, split, raw = model.members or [model], read_split(SPLIT), Pack(RAW)
+model = Scored.read(model_folders(load_config())[sys.argv[1]], sys.argv[1]).model
+stored_model = StoredModel(model, list(TRAINED.iterdir()), version="workspace")
+predictor = Predictor(stored_model)
+split = read_split(SPLIT)
+raw = Pack(RAW)
 rows = np.sort(split[split["fold"] == 0].sample(frac=1, random_state=0).groupby("label").head(PER_CLASS).index)
-labels, locate = number_classes(split)[1][rows], locator(TRAINED.iterdir())
+labels = number_classes(split)[1][rows]
 
 
-def first_fold(member, images, exact=False):
-    part, size = member.network.parts[0], member.network.input_size
-    head, inputs = Session(locate(part.head)), np.stack([model_input(pixels, size) for pixels in images])
-    features = Session(locate(part.trunk), exact).run_images(OUTPUTS, inputs)
-    return calibrate(member.calibration, head.run(["logits"], **features)["logits"][:, :1])
-
-
-def answers(members):
-    probabilities = members[0]
-    if model.rule:
-        probabilities = calibrate(model.calibration, combine(model.rule, model.rule_parameters, np.stack(members, 1)))
+def answer_images(images, predictor=predictor):
+    """Probabilities and labels, from the first fold's models."""
+    extracted = list(map_images(predictor.extract, images))
+    probabilities = predictor.combine(predictor.member_probabilities(extracted, folds=slice(1)))
     return probabilities, decide(model.decision_weights, probabilities)
-
-
-def answer_images(images, exact=False):
-    return answers([first_fold(member, images, exact) for member in networks])
 
 
 def report(name, changed, unchanged, truth=None):
@@ -65,10 +57,10 @@ def report(name, changed, unchanged, truth=None):
 
 print(f"| {len(rows)} images | Balanced accuracy | Macro AUC | Same label | Change, median (worst) |")
 print("|---" * 5 + "|")
-clean = answers([Scored.read(NETWORKS, member.name).val.on(rows).probabilities for member in networks])
-report("Unaltered", clean, clean, labels)
 stored = list(map_images(raw.pixels, split["image_id"][rows]))
-report("Unaltered, in float32", answer_images(stored, exact=True), clean, labels)
+clean = answer_images(stored)
+report("Unaltered", clean, clean, labels)
+report("Unaltered, in float32", answer_images(stored, Predictor(stored_model, exact=True)), clean, labels)
 for name, alter in ALTERATIONS.items():
     report(name, answer_images(list(map_images(alter, stored))), clean, labels)
 for folder in map(Path, sys.argv[2:]):

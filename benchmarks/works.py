@@ -20,10 +20,11 @@ from sklearn.metrics import balanced_accuracy_score
 
 from benchmarks.inputs import PAIR, SIZE, Inputs
 from benchmarks.measure import ENVIRONMENT, Result, Row, contender, median_run, run
-from dermai.data.images import CORES, decode, model_input
+from dermai.catalogue import ARCHITECTURES
+from dermai.data.images import decode, model_input
 from dermai.data.split import number_classes, read_split
 from dermai.ensembles.scored import Scored
-from dermai.models.backbones import ARCHITECTURES
+from dermai.parallel import CORES
 
 CLIENTS = 16
 SERVING_SECONDS = 15

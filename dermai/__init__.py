@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
-    from dermai.serving.predictor import Predictor
+    from dermai.api import Model, Result, load, train
+
+__all__ = ["NOTICE", "Model", "Result", "load", "train"]
 
 NOTICE = "Research software, not a medical device. Do not use it to diagnose or treat anyone."
 
@@ -29,8 +32,8 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 
-def load(ref: str | os.PathLike[str] | None = None) -> Predictor:
-    """Load a model by name, `models:/` URI or exported folder. The default is the champion."""
-    from dermai.serving.references import load_predictor
-
-    return load_predictor(None if ref is None else os.fspath(ref))
+def __getattr__(name: str) -> Any:
+    """The Python API is imported on first use, so that the command line starts at once."""
+    if name in __all__:
+        return getattr(importlib.import_module("dermai.api"), name)
+    raise AttributeError(f"module 'dermai' has no attribute {name!r}")

@@ -2,7 +2,6 @@
 
 import importlib
 import json
-import os
 import sys
 from enum import StrEnum
 from pathlib import Path
@@ -44,27 +43,30 @@ class Study(StrEnum):
 
 
 def _source(text: str) -> str | Path:
-    """A folder that happens to be called ham10000 is meant before the download."""
-    from dermai.data.download import NAMED_SOURCES
+    from dermai.config import named_or_path
 
-    return text if text in NAMED_SOURCES and not Path(text).exists() else Path(text).expanduser()
+    return named_or_path(text)
 
 
 @app.command()
 def init(
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     preset: Annotated[
-        str | None, typer.Option(help="demo, standard, hub, paper or best. Default: demo, or hub if --data is given.")
+        str | None,
+        typer.Option(help="demo, quick, standard, hub, paper or best. Default: demo, or hub if --data is given."),
     ] = None,
     data: Annotated[str | None, typer.Option(help=SOURCES)] = None,
     labels: Labels = None,
+    backbone: Annotated[
+        str | None, typer.Option(help="Train this one alone: an architecture's name, timm/NAME or an ONNX file.")
+    ] = None,
 ) -> None:
-    """Make a workspace, or switch this one to another preset or data."""
+    """Make a workspace, switch this one to another preset or data, or upgrade it."""
     import shlex
 
-    from dermai.init import init_workspace
+    from dermai.workspace.init import init_workspace
 
-    init_workspace(folder, preset, _source(data) if data else None, labels)
+    init_workspace(folder, preset, _source(data) if data else None, labels, backbone)
     change = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     typer.echo(f"Ready. Next: {change}dvc repro", err=True)
 
@@ -72,7 +74,7 @@ def init(
 @app.command()
 def check(source: Source, labels: Labels = None, as_json: AsJson = False) -> None:
     """Read a data set as training would, and say what is in it or what is wrong."""
-    from dermai.data.source import open_dataset
+    from dermai.data.sources.dataset import open_dataset
 
     with open_dataset(_source(source), labels) as dataset:
         table = dataset.table
@@ -97,7 +99,7 @@ def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
 @app.command()
 def study(name: Study) -> None:
     """Run a study as a DVC pipeline, and add its results to the report."""
-    from dermai.studies import run_study
+    from dermai.workspace.tools import run_study
 
     raise typer.Exit(run_study(name.value))
 
@@ -147,8 +149,9 @@ def predict(
 def evaluate(source: Source, model: Model = None, labels: Labels = None, as_json: AsJson = False) -> None:
     """Score a model on outside labelled data, leaving out what it was trained on."""
     from dermai.serving.outside import describe, evaluate_outside
+    from dermai.serving.references import load_predictor
 
-    result = evaluate_outside(_source(source), labels, model)
+    result = evaluate_outside(load_predictor(model), _source(source), labels)
     print(json.dumps(result) if as_json else describe(result))
 
 
@@ -182,7 +185,6 @@ def stage(name: str, arguments: Annotated[list[str] | None, typer.Argument()] = 
 
 
 def main() -> None:
-    os.environ.setdefault("OPENCV_FOR_THREADS_NUM", "1")  # the images already share out the cores
     try:
         app()
     except (InputError, OSError, Refusal) as error:

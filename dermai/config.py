@@ -1,22 +1,26 @@
 """The schema of params.yaml. The file's own comments explain each key."""
 
+import os
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Literal, NamedTuple, Self
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 
+from dermai.catalogue import Architecture, find_architecture
 from dermai.errors import InputError, raise_all
-from dermai.models.backbones import ARCHITECTURES
-from dermai.workspace import PARAMS
 
 Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=60)]
 Head = Literal["tl", "aetl"]
-Rule = Literal["voting", "weighted", "stack", "attention", "paper_attention"]
 
+PARAMS = Path("params.yaml")
+NAMED_SOURCES = ("generated", "ham10000", "isic2018-test")
+NAMED_WEIGHTS = ("random", "keras", "hub")
+TUNED = "tuned"
+"""The name and the family of the ensemble whose members Optuna picks."""
 MIN_VALIDATION_SHARE = 0.2
 
 
@@ -71,34 +75,54 @@ class Backbone(Train):
     """A row of `backbones`, with `train` filling in what it leaves out."""
 
     architecture: str
-    weights: Annotated[str, Field(min_length=1)]
-    input_size: Annotated[int, Field(le=1024)]
+    weights: Annotated[str, Field(min_length=1)] = "hub"
+    input_size: Annotated[int, Field(le=1024)] = 224
+    revision: str | None = None
+    """A Hugging Face commit, instead of the catalogue's."""
+    scaling: Literal["imagenet", "symmetric", "unit", "none"] | None = None
+    """What an ONNX trunk expects of its pixels."""
+
+    @property
+    def catalogue_row(self) -> Architecture:
+        return find_architecture(self.architecture)
 
     @model_validator(mode="after")
     def _fits_architecture(self) -> Self:
-        row = ARCHITECTURES.get(self.architecture)
-        if row is None:
-            raise ValueError(f"architecture {self.architecture!r} is not one of {', '.join(ARCHITECTURES)}")
+        row = self.catalogue_row
         if self.input_size < row.min_size:
             raise ValueError(f"input_size must be at least {row.min_size}")
         if self.input_size % row.patch:
             raise ValueError(f"input_size must be a multiple of {row.patch}")
-        if (self.weights == "hub" and not row.hub) or (self.weights == "keras" and not row.application):
-            raise ValueError(f"there are no {self.weights} weights for {self.architecture}")
-        if self.weights not in ("random", "keras", "hub"):
-            suffixes = (".safetensors",) * bool(row.hub) + (".h5",) * bool(row.application)
-            if not self.weights.endswith(suffixes):
-                raise ValueError(f"weights must be random, keras, hub or a file ending in {' or '.join(suffixes)}")
+        if row.is_imported and self.mode != "frozen":
+            raise ValueError(f"{self.architecture} cannot be fine-tuned; set its mode to frozen")
+        if self.scaling and row.family != "onnx":
+            raise ValueError("scaling is only for an ONNX trunk")
+        self._check_weights(row)
         return self
+
+    def _check_weights(self, row: Architecture) -> None:
+        if row.family == "onnx":
+            if self.weights != "hub":
+                raise ValueError("an ONNX trunk holds its own weights; remove the key weights")
+            return
+        suffixes = {}  # for each source that it has, the ending of a file from there
+        if row.hub or row.family == "timm":
+            suffixes["hub"] = ".safetensors"
+        if row.application:
+            suffixes["keras"] = ".h5"
+        if self.weights in ("hub", "keras") and self.weights not in suffixes:
+            raise ValueError(f"there are no {self.weights} weights for {self.architecture}")
+        if self.weights not in NAMED_WEIGHTS and not self.weights.endswith(tuple(suffixes.values())):
+            raise ValueError(f"weights must be random, keras, hub or a file ending in {' or '.join(suffixes.values())}")
 
 
 class Ensemble(Section):
-    rule: Rule
+    rule: str
     members: Annotated[list[str], Field(min_length=2)]
 
 
 class Tune(Section):
-    trials: Count
+    trials: Annotated[int, Field(ge=0)]
     seed: Seed
 
 
@@ -141,6 +165,11 @@ class Cluster(Section):
     address: Annotated[str, Field(min_length=1)] | None = None
 
 
+class NetworkRow(NamedTuple):
+    head: Head
+    backbone: str
+
+
 class Config(Section):
     preset: str
     data: Data
@@ -157,28 +186,46 @@ class Config(Section):
     cluster: Cluster = Cluster()
 
     @property
-    def networks(self) -> dict[str, tuple[Head, str]]:
+    def networks(self) -> dict[str, NetworkRow]:
         """Each network's name, with its head and its backbone."""
         heads: tuple[Head, ...] = ("tl", "aetl")
-        rows = self.backbones.items()
-        return {f"{head}-{name}": (head, name) for head in heads for name, row in rows if head in row.heads}
+        return {
+            network_name(head, name): NetworkRow(head, name)
+            for head in heads
+            for name, row in self.backbones.items()
+            if head in row.heads
+        }
 
     def _problems(self) -> list[str]:
         problems = []
         for name, ensemble in self.ensembles.items():
-            if name == "tuned" or name.startswith(("tl-", "aetl-")):
+            if name == TUNED or name.startswith(("tl-", "aetl-")):
                 problems.append(f"ensembles.{name}: that name is reserved; choose another")
             if len(set(ensemble.members)) < len(ensemble.members):
                 problems.append(f"ensembles.{name}.members: a member is listed twice")
-            problems += [
-                f"ensembles.{name}.members: {member} is not one of {', '.join(self.networks)}"
-                for member in ensemble.members
-                if member not in self.networks
-            ]
+        members = {name: set(ensemble.members) for name, ensemble in self.ensembles.items()}
+        if unknown := set().union(*members.values()) - set(self.networks):
+            affected = [name for name in members if members[name] & unknown]
+            problems.append(
+                f"ensembles: {', '.join(affected)} list members that no row of backbones gives: "
+                f"{', '.join(sorted(unknown))}. Remove those members, or set `ensembles: {{}}`. "
+                f"The networks are {', '.join(self.networks)}."
+            )
         for name, backbone in self.backbones.items():
             if backbone.folds and not MIN_VALIDATION_SHARE <= backbone.folds / self.split.folds <= 1:
                 problems.append(f"backbones.{name}.folds: must be from a fifth of split.folds to all of them")
         return problems
+
+
+def named_or_path(source: str | os.PathLike[str]) -> str | Path:
+    """A source as typed. A folder that happens to be called ham10000 is meant before the download."""
+    if isinstance(source, str) and source in NAMED_SOURCES and not Path(source).exists():
+        return source
+    return Path(source).expanduser()
+
+
+def network_name(head: str, backbone: str) -> str:
+    return f"{head}-{backbone}"
 
 
 def read_yaml(path: Path, loader: YAML | None = None) -> Any:
@@ -198,7 +245,8 @@ def parse_config(values: Any, path: Path = PARAMS) -> Config:
     heading = f"Mend {path}:"
     if not isinstance(values, dict):
         raise InputError(f"{heading} it holds no settings. Run `dermai init` to write them.")
-    train, rows = values.get("train"), values.get("backbones")
+    train = values.get("train")
+    rows = values.get("backbones")
     if isinstance(train, dict) and isinstance(rows, dict):
         _validate(Train, train, heading, "train")  # first, so that a fault here is not repeated for each row
         filled = {name: {"architecture": name, **train, **row} for name, row in rows.items() if isinstance(row, dict)}

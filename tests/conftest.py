@@ -9,12 +9,22 @@ import pytest
 from PIL import Image
 from support import TINY, Workspace
 
+from dermai.data.copies import COLUMNS, draw_copies, plan_copies
 from dermai.data.generated import generate
-from dermai.data.pack import Pack
-from dermai.data.split import read_split
-from dermai.models.task import Task
+from dermai.data.images import encode_jpeg
+from dermai.data.pack import Pack, write_pack
+from dermai.data.split import make_split
+from dermai.training.task import Task
 
 ODD_NAMES = {"nv": "=1+1 & 100% <b>$a_b$</b>", "mel": "Mélanome 黑/\\{x}"}
+
+
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    """A test that needs a whole `dvc repro` is an integration test, unless it is slow."""
+    for item in items:
+        if {"trained", "own"} & set(item.fixturenames) and not item.get_closest_marker("slow"):
+            item.add_marker(pytest.mark.integration)
 
 
 @pytest.fixture(scope="session")
@@ -54,12 +64,24 @@ def workspace(trained, tmp_path):
     return trained.copy(tmp_path / "copy")
 
 
+@pytest.fixture(scope="session")
+def packs(tmp_path_factory):
+    """Generated images, their copies and their split, made without the pipeline."""
+    folder = tmp_path_factory.mktemp("packs")
+    images = [(row, encode_jpeg(pixels)) for row, pixels in generate(240)]
+    write_pack(folder / "raw", images, ["image_id", "lesion_id", "label"])
+    raw = Pack(folder / "raw")
+    split = make_split(raw.manifest, 0.2, 3, 0)
+    planned = plan_copies(split[split["part"] == "train"], 30, seed=0)
+    write_pack(folder / "copies", draw_copies(planned, raw, 64, seed=0), COLUMNS)
+    return raw, Pack(folder / "copies"), split
+
+
 @pytest.fixture
-def task(trained, tmp_path, monkeypatch):
+def task(packs, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    split = read_split(trained.root / "data/split.csv")
-    packs = Pack(trained.root / "data/raw"), Pack(trained.root / "data/augmented")
-    return Task.of_folds(*packs, split, [(split["fold"] == fold).to_numpy() for fold in range(2)])
+    raw, copies, split = packs
+    return Task.of_folds(raw, copies, split, [(split["fold"] == fold).to_numpy() for fold in range(2)])
 
 
 @pytest.fixture(scope="session")

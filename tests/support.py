@@ -9,19 +9,21 @@ import subprocess
 import sys
 import time
 from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 
 import httpx
 import numpy as np
 import pandas as pd
 import pytest
+from huggingface_hub import hf_hub_url
 from mlflow import MlflowClient
 from PIL import Image
 from ruamel.yaml import YAML
 
 from dermai.config import Backbone, load_config
 from dermai.data.pack import Pack
-from dermai.init import PIPELINES
+from dermai.workspace.paths import PIPELINES
 
 REPOSITORY = Path(__file__).parent.parent
 FIXTURES = REPOSITORY / "tests/fixtures"
@@ -38,6 +40,21 @@ TINY = {"architecture": "tiny", "weights": "random", "input_size": 32}
 
 def settings(**changes):
     return Backbone(**load_config(PIPELINES / "params.yaml").train.model_dump() | TINY | changes)
+
+
+@cache
+def hub_answers():
+    try:
+        httpx.head(hf_hub_url("timm/resnet18.a1_in1k", "model.safetensors"), timeout=20)
+    except httpx.TransportError:
+        return False
+    return True
+
+
+def require_hub():
+    """Only a missing network skips a test. A repository or revision that does not exist fails it."""
+    if not hub_answers():
+        pytest.skip("needs Hugging Face")
 
 
 class Workspace:

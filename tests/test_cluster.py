@@ -10,7 +10,7 @@ import pytest
 from support import Workspace, wait_for
 
 from benchmarks.ray_nodes import LOCAL, kill_tree, two_nodes
-from dermai.cluster import _share
+from dermai.training.cluster import _share
 
 
 @pytest.fixture

@@ -7,9 +7,9 @@ from support import REPOSITORY, Workspace
 
 from dermai.config import load_config
 from dermai.errors import InputError
-from dermai.init import PIPELINES, init_workspace
 from dermai.stages import prepare
-from dermai.stamps import code_stamp
+from dermai.workspace.init import init_workspace
+from dermai.workspace.paths import PIPELINES
 
 
 @pytest.fixture
@@ -63,13 +63,31 @@ def test_the_best_preset_shares_the_test_part_and_switches_back(bare):
         ({"backbones.vgg": {"weights": "random", "input_size": 64}}, "'vgg' is not one of"),
         ({"backbones.a; rm": {"architecture": "tiny", "weights": "random", "input_size": 64}}, "a; rm"),
         ({"split.folds": 10, "train.folds": 1}, "a fifth"),
-        ({"ensembles.ebdl-1.members": ["tl-mobilenet", "tl-vgg"]}, "ebdl-1.members: tl-vgg"),
+        (
+            {"ensembles.ebdl-1.members": ["tl-mobilenet", "tl-vgg"]},
+            "ebdl-1 list members that no row of backbones gives: tl-vgg",
+        ),
     ],
 )
 def test_a_bad_setting_is_named(bare, changes, message):
     bare.set(changes)
     with pytest.raises(InputError, match=message):
         config(bare)
+
+
+def test_removing_a_backbone_gives_one_message(bare):
+    bare.set({"backbones": {"mobilenet": {"weights": "random", "input_size": 64}}})
+    with pytest.raises(InputError, match=r"ensembles: \{\}") as error:
+        config(bare)
+    assert len(str(error.value).splitlines()) == 2
+
+
+@pytest.mark.parametrize(("name", "weights"), [("convnext_tiny", "hub"), ("mobilenet", "keras"), ("tiny", "random")])
+def test_backbone_makes_a_roster_of_one(bare, name, weights):
+    init_workspace(bare.root, "quick", None, None, backbone=name)
+    assert (list(config(bare).networks), config(bare).ensembles) == ([f"tl-{name}"], {})
+    assert config(bare).backbones[name].weights == weights
+    assert config(bare).studies.leakage.backbones == [name]
 
 
 def test_a_rate_in_scientific_notation_is_a_number(bare):
@@ -103,19 +121,6 @@ def test_missing_weights_stop_the_run_before_any_work(tmp_path):
     workspace.set({"backbones.mobilenet.weights": "absent.h5"})
     assert "absent.h5" in workspace.run("dvc", "repro", code=255).stderr
     assert not (tmp_path / "data").exists()
-
-
-@pytest.mark.parametrize(
-    ("module", "retrains"),
-    [("data/images", True), ("models/heads", True), ("evaluation/figures", False), ("ensembles/rules", False)],
-)
-def test_training_is_stamped_with_just_the_code_it_uses(module, retrains, monkeypatch):
-    from dermai import stamps
-
-    before, digest = code_stamp("train"), stamps.file_digest
-    monkeypatch.setattr(stamps, "file_digest", lambda path: "edited" if path.match(f"{module}.py") else digest(path))
-    monkeypatch.setattr(stamps, "_read_module", stamps._read_module.__wrapped__)
-    assert (code_stamp("train") != before) == retrains
 
 
 def test_stamps_follow_the_bytes_of_data_labels_and_weights(bare, tmp_path_factory, monkeypatch):

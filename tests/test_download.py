@@ -6,8 +6,8 @@ import pytest
 from support import encoded, picture
 from test_source import zipped
 
-from dermai.data import download
-from dermai.data.source import open_dataset
+from dermai.data.sources import download
+from dermai.data.sources.dataset import open_dataset
 from dermai.errors import InputError
 
 FILES = {

@@ -5,10 +5,10 @@ import pytest
 from dermai.config import Decision, Tune
 from dermai.ensembles.building import Builder
 from dermai.ensembles.calibration import fit_calibration, fit_decision, fit_set_thresholds
-from dermai.ensembles.decision import calibrate, decide, not_ruled_out, softmax
-from dermai.ensembles.learned import fit_attention, fit_stack
-from dermai.ensembles.rules import combine, member_weights
 from dermai.ensembles.tuning import search, trial_weights
+from dermai.errors import InputError
+from dermai.inference.decision import calibrate, decide, not_ruled_out, softmax
+from dermai.inference.rules import RULES, find_rule, fit_attention, fit_stack
 
 SHARES = np.array([0.8, 0.15, 0.05])
 DECISION = Decision(prior_power=0.5, critical=[], critical_sensitivity=0.7, coverage=0.9)
@@ -24,8 +24,13 @@ def sample(seed, images=4000, skill=1.5):
 @pytest.mark.parametrize("seed", range(3))
 def test_the_papers_attention_is_softmax_voting(seed):
     members = softmax(np.random.default_rng(seed).normal(size=(50, 4, 7)))
-    np.testing.assert_allclose(member_weights("paper_attention", {}, members), 1 / 7)
-    np.testing.assert_allclose(combine("paper_attention", {}, members), combine("voting", {}, members))
+    np.testing.assert_allclose(RULES["paper_attention"].shares({}, members), 1 / 7)
+    np.testing.assert_allclose(RULES["paper_attention"].logits({}, members), RULES["voting"].logits({}, members))
+
+
+def test_an_unknown_rule_is_an_error_and_not_a_vote():
+    with pytest.raises(InputError, match="'median' is not one of voting"):
+        find_rule("median")
 
 
 def test_calibration_restores_the_class_mix_and_the_temperature():
@@ -58,7 +63,7 @@ def test_attention_learns_whom_to_trust_on_which_image():
     random = np.random.default_rng(0)
     labels, expert = random.integers(3, size=1000), random.integers(2, size=1000)
     members = softmax(random.normal(size=(1000, 2, 3)) + 6 * np.eye(2)[expert][..., None] * np.eye(3)[labels][:, None])
-    weights = member_weights("attention", fit_attention(members, labels), members)
+    weights = RULES["attention"].shares(fit_attention(members, labels), members)
     assert weights[np.arange(1000), expert].mean() > 0.9
 
 
@@ -66,13 +71,15 @@ def test_attention_learns_whom_to_trust_on_which_image():
 def test_a_stack_learns_to_reverse_a_member(classes):
     labels = np.arange(300) % classes
     members = softmax(-3 * np.eye(classes)[labels])[:, None]
-    assert (combine("stack", fit_stack(members, labels), members)[:, 0].argmax(1) == labels).all()
+    assert (RULES["stack"].logits(fit_stack(members, labels), members)[:, 0].argmax(1) == labels).all()
 
 
 def test_optuna_drops_a_useless_member_and_repeats_itself():
     labels, logits = sample(0, 1000)
     members, names = softmax(np.stack([logits + np.log(SHARES), 3 * sample(1, 1000)[1]], axis=1)), ["good", "noise"]
-    first, second = (search(members, labels, names, Tune(trials=15, seed=0), 0.5, choose=True) for _ in range(2))
+    first, second = (
+        search(members, labels, names, Tune(trials=15, seed=0), prior_power=0.5, choose=True) for _ in range(2)
+    )
     assert trial_weights(first.best_params, names)[0] > 0.95
     assert [trial.params for trial in first.trials] == [trial.params for trial in second.trials]
 

@@ -5,15 +5,16 @@ import pytest
 from support import settings
 
 from dermai.data.generated import sample_inputs
-from dermai.models import feeding, finetune
-from dermai.models.feeding import RowStore
-from dermai.models.fitting import Course, compile_model, fit
-from dermai.models.framework import keras, layers
-from dermai.models.norms import fuse_norms
-from dermai.models.runtime import Session
-from dermai.models.saved import probe_input
-from dermai.models.training import train
-from dermai.models.trunk import build_trunk, frozen_edge
+from dermai.inference.runtime import Session
+from dermai.inference.saved import probe_input
+from dermai.networks.framework import keras, layers
+from dermai.networks.norms import fuse_norms
+from dermai.networks.trunk import build_trunk, frozen_edge
+from dermai.training import finetune, input_cache
+from dermai.training.input_cache import InputCache
+from dermai.training.jobs import discard, plan
+from dermai.training.loop import FitOptions, compile_model, fit
+from dermai.training.runner import train
 
 QUICK = {"mode": "finetune", "heads": ["aetl"], "epochs": 2, "max_steps": 2, "batch_size": 16}
 
@@ -24,15 +25,15 @@ def fold(task):
 
 
 def trained_with(task, on_epoch=None, **changes):
-    ((_, fitted),) = (
-        (head, replace(item, parts=list(item.parts)))
-        for head, item in train("a", settings(**QUICK | changes), task, on_epoch)
-    )
+    recipe = settings(**QUICK | changes)
+    (fitted,) = train("a", recipe, task, on_epoch).values()
+    fitted = replace(fitted, parts=list(fitted.parts))
+    discard(plan("a", recipe, task))
     return fitted
 
 
 def test_frozen_stages_keep_their_weights_and_statistics():
-    trunk = build_trunk("tiny", "random", 32, stages=1)
+    trunk = build_trunk(settings(stages=1))
     before = {layer.name: layer.get_weights() for layer in trunk.layers if layer.weights}
     model = keras.Model(trunk.input, trunk.output["pooled"])
     model.compile("adam", "mse")
@@ -44,7 +45,7 @@ def test_frozen_stages_keep_their_weights_and_statistics():
 
 
 def test_a_transformers_top_stage_is_its_last_three_blocks_and_reads_one_sequence():
-    trunk = build_trunk("dinov2_small", "random", 42, stages=1)
+    trunk = build_trunk(settings(architecture="dinov2_small", input_size=42, stages=1))
     learning = {layer.name.partition(".")[0] for layer in trunk.layers if layer.trainable_weights}
     assert learning == {"9", "10", "11"}
     assert [tensor.shape[1:] for tensor in frozen_edge(trunk)].count((10, 384)) == 1
@@ -59,7 +60,7 @@ def test_running_the_frozen_stages_apart_changes_no_result(fold, monkeypatch):
 @pytest.mark.parametrize("room", [0, 300, 10**6])
 def test_stored_rows_equal_computed_ones_whatever_the_room(room, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
-    monkeypatch.setattr(feeding, "MAX_BYTES", room)
+    monkeypatch.setattr(input_cache, "MAX_BYTES", room)
     random, computed = np.random.default_rng(room), []
     arrays = random.normal(size=(30, 2, 3)).astype("float32"), random.integers(0, 256, (30, 5), "uint8")
 
@@ -67,7 +68,7 @@ def test_stored_rows_equal_computed_ones_whatever_the_room(room, tmp_path, monke
         computed.extend(rows)
         return [array[rows] for array in arrays]
 
-    with RowStore(30) as store:
+    with InputCache(30) as store:
         for _ in range(20):
             rows = random.permutation(30)[: random.integers(1, 12)]
             assert all(map(np.array_equal, store.read(rows, compute), (array[rows] for array in arrays)))
@@ -116,7 +117,7 @@ def test_a_trunk_weights_step_follows_its_size_and_depth(fold):
     lowest.assign(np.full((4, 4), 0.2))
     top.assign(np.full((4, 4), 0.05))
     recipe = settings(schedule="constant", learning_rate=0.01, trunk_rate=0.1, weight_decay=0.0)
-    compile_model(model, fold, recipe, [lowest, top])
+    compile_model(model, fold, recipe, trunk_variables=[lowest, top])
     before = model.get_weights()
     model.train_on_batch(np.ones((2, 4)), np.zeros((2, 1)))
     steps = [
@@ -132,19 +133,26 @@ def test_fresh_views_draw_training_rows_as_often_as_their_class_weighs(fold):
         return np.ones((len(rows), 4), "float32")
 
     compile_model(model, fold, recipe)
-    fit(model, fold, recipe, "", Course(load, lambda rows, step: (drawn.extend(rows), load(rows))[1]))
+    fit(
+        model,
+        fold,
+        recipe,
+        FitOptions(title="", load=load, load_view=lambda rows, step: (drawn.extend(rows), load(rows))[1]),
+    )
     assert fold.trains[drawn].all()
     assert np.bincount(fold.labels[drawn]) / len(drawn) == pytest.approx(1 / len(fold.classes), abs=0.02)
 
 
 def test_the_training_loss_is_the_mean_over_the_epoch(fold):
-    recipe = settings(epochs=1, batch_size=8, learning_rate=1e-9, class_weight_power=0.0)
+    recipe = settings(mode="finetune", epochs=1, batch_size=8, learning_rate=1e-9, class_weight_power=0.0)
     keras.utils.set_random_seed(0)
     model, rows = linear_model(len(fold.classes)), np.flatnonzero(fold.trains)
     inputs = np.random.default_rng(0).normal(0, 5, (len(fold.labels), 4)).astype("float32")
     compile_model(model, fold, recipe)
     losses = keras.losses.sparse_categorical_crossentropy(fold.labels[rows], model(inputs[rows])[:, 0], True)
-    assert fit(model, fold, recipe, "", Course(inputs.__getitem__))[0, 0] == pytest.approx(np.mean(losses), rel=0.01)
+    assert fit(model, fold, recipe, FitOptions(title="", load=inputs.__getitem__))[0, 0] == pytest.approx(
+        np.mean(losses), rel=0.01
+    )
 
 
 @pytest.mark.parametrize("scale", [True, False])

@@ -33,6 +33,7 @@ def test_a_released_workspace_store_and_export_still_answer(archive, tmp_path, m
     assert "tl-a is the champion again" in workspace.dermai("rollback").stdout
 
 
+@pytest.mark.integration
 @pytest.mark.parametrize("archive", sorted(FIXTURES.glob("format-*.tar.xz")), ids=lambda path: path.name)
 def test_mlflow_loads_a_released_model_with_its_own_copy_of_the_code(archive, tmp_path):
     with tarfile.open(archive) as stored:

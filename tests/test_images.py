@@ -7,8 +7,9 @@ import pytest
 from PIL import Image, ImageCms
 from support import SHARED, encoded, needs_shared, picture
 
-from dermai.data.images import decode, map_images, model_input
+from dermai.data.images import decode, model_input
 from dermai.errors import InputError, LimitError
+from dermai.parallel import map_images
 
 CLEAN = picture(0)
 

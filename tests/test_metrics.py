@@ -4,11 +4,15 @@ import pytest
 from scipy.stats import wilcoxon
 from sklearn import metrics
 
-from dermai.ensembles.decision import softmax
+from dermai.config import Evaluate
+from dermai.ensembles.scored import Predictions, Scored
 from dermai.evaluation.bootstrap import estimate, lesion_weights
-from dermai.evaluation.display import Table, number
 from dermai.evaluation.metrics import measure
-from dermai.evaluation.statistics import holm, signed_rank
+from dermai.evaluation.results import Results
+from dermai.evaluation.statistics import comparisons, holm, signed_rank
+from dermai.inference.decision import softmax
+from dermai.inference.saved import SavedModel
+from dermai.report.display import Table, number
 
 
 def case(seed, classes, images=200):
@@ -96,3 +100,19 @@ def test_latex_keeps_text_as_text():
     latex = Table.of("50%", [{"Class": r"\input{x} & $a_b$", "Score": number(-0.5, -0.6, 0.1)}]).latex()
     assert r"\textbackslash{}input\{x\} \& \$a\_b\$ & $-$0.500 ($-$0.600 to 0.100) \\" in latex
     assert r"\caption{50\%}" in latex
+
+
+@pytest.mark.parametrize(("gained", "verdict"), [(60, "supported"), (1, "not supported"), (-60, "not supported")])
+def test_a_hypothesis_is_supported_only_by_a_clear_gain(gained, verdict):
+    labels = np.arange(400) % 2
+    images = pd.DataFrame({"label": labels.astype(str), "group": np.arange(400)})
+
+    def network(family, right):
+        predicted = np.where(np.arange(400) < right, labels, 1 - labels)
+        held_out = Predictions(np.arange(400), np.eye(2)[predicted], predicted)
+        return Scored(SavedModel.model_construct(family=family, backbone="a", classes=["0", "1"]), held_out, held_out)
+
+    roster = {"plain": network("tl", 300), "attentive": network("aetl", 300 + gained)}
+    table = comparisons(Results(roster, "val", images, Evaluate(test=False, malignant=[], resamples=200)), list(roster))
+    (row,) = table[table["kind"] == "hypothesis"].itertuples()
+    assert (row.value, row.verdict) == (pytest.approx(gained / 400), verdict)

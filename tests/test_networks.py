@@ -1,5 +1,4 @@
 from dataclasses import replace
-from functools import partial
 
 import numpy as np
 import pytest
@@ -7,15 +6,18 @@ from support import settings
 
 from dermai.data.generated import sample_inputs
 from dermai.errors import InputError
-from dermai.models.features import extract
-from dermai.models.fitting import row_weights
-from dermai.models.framework import keras
-from dermai.models.frozen import keras_extractor, train_frozen
-from dermai.models.onnx_graph import to_onnx
-from dermai.models.projection import fit_projection, play_down, principal_axes
-from dermai.models.runtime import Session
-from dermai.models.saved import OUTPUTS
-from dermai.models.trunk import build_trunk
+from dermai.inference.runtime import Session
+from dermai.inference.saved import OUTPUTS
+from dermai.networks import onnx_graph
+from dermai.networks.export import frozen_trunk, keras_extractor
+from dermai.networks.framework import keras, layers
+from dermai.networks.onnx_graph import to_onnx
+from dermai.networks.projection import fit_projection, principal_axes, shrink_nuisance
+from dermai.networks.trunk import build_trunk
+from dermai.training.feature_cache import cached_features
+from dermai.training.frozen import train_frozen
+from dermai.training.inputs import ModelInputs
+from dermai.training.loop import row_weights
 
 SLOW = pytest.mark.slow
 
@@ -24,8 +26,8 @@ SLOW = pytest.mark.slow
     ("name", "module"),
     [
         ("mobilenet", "mobilenet"),
-        ("efficientnet_b3", "efficientnet"),
-        ("resnet101", "resnet"),
+        ("efficientnet_b0", "efficientnet"),
+        pytest.param("resnet101", "resnet", marks=pytest.mark.integration),
         pytest.param("nasnet_mobile", "nasnet", marks=SLOW),
         pytest.param("inception_v3", "inception_v3", marks=SLOW),
         pytest.param("densenet201", "densenet", marks=SLOW),
@@ -33,7 +35,7 @@ SLOW = pytest.mark.slow
 )
 def test_a_weights_file_gives_kerass_own_features(name, module, tmp_path):
     """Through our scaling and ONNX, against `keras.applications` with its `preprocess_input`."""
-    from dermai.models.backbones import ARCHITECTURES
+    from dermai.catalogue import ARCHITECTURES
 
     images = sample_inputs(75, 8).astype("float32")
     prepared = getattr(keras.applications, module).preprocess_input(images.copy())
@@ -44,7 +46,9 @@ def test_a_weights_file_gives_kerass_own_features(name, module, tmp_path):
         layer.momentum = 0.0
     source(prepared, training=True)
     source.save_weights(tmp_path / "own.weights.h5")
-    trunk = build_trunk(name, str(tmp_path / "own.weights.h5"), 75, all_depths=False)
+    trunk = build_trunk(
+        settings(architecture=name, weights=str(tmp_path / "own.weights.h5"), input_size=75, depths="last")
+    )
     ours = Session(to_onnx(trunk)).run_images(["pooled"], images)["pooled"]
     theirs = np.asarray(source(prepared))
     theirs = theirs.mean((1, 2))
@@ -55,11 +59,11 @@ def test_a_wrong_weights_file_is_an_error_not_random_weights(tmp_path):
     for name, file in (("mobilenet", "bad.h5"), ("resnet18", "bad.safetensors")):
         (tmp_path / file).write_text("not weights")
         with pytest.raises(InputError, match=file):
-            build_trunk(name, str(tmp_path / file), 32)
+            build_trunk(settings(architecture=name, weights=str(tmp_path / file)))
 
 
 def test_the_gpu_extractor_equals_the_cpu_one():
-    trunk, images = build_trunk("tiny", "random", 32), sample_inputs(32, 6)
+    trunk, images = build_trunk(settings()), sample_inputs(32, 6)
     expected = Session(to_onnx(trunk)).run_images(OUTPUTS, images)
     for name, values in keras_extractor(trunk)(images).items():
         np.testing.assert_allclose(values, expected[name], atol=1e-3)
@@ -85,20 +89,57 @@ def test_held_out_labels_cannot_reach_a_model_trained_beside_others(task):
     assert np.abs(before[:, 1] - after[:, 1]).max() > 0.1
 
 
-def test_features_are_reused_only_for_the_same_trunk_and_pixels(task):
-    calls = []
+def test_features_are_reused_image_by_image_for_the_same_trunk_and_input(task, tmp_path):
+    def computed(digest, rows, size=16, view=None):
+        inputs, asked = ModelInputs(task, settings(input_size=size)), []
 
-    def run(images):
-        calls.append(len(images))
-        return {"pooled": images.mean((1, 2)), "cells": images[:, 0]}
+        def compute(positions):
+            asked.extend(positions)
+            images = inputs.load(rows[positions], view)
+            return {"pooled": images.mean((1, 2)), "cells": images[:, 0]}
 
-    for digest, size in (("a", 16), ("a", 16), ("b", 16), ("a", 20)):
-        extract(run, digest, partial(task.inputs, size=size), [np.arange(20)], "")
-    assert len(calls) == 3
+        features = cached_features(digest, inputs.keys(rows, view), compute, "")
+        np.testing.assert_allclose(features.read("pooled"), inputs.load(rows, view).mean((1, 2)), rtol=1e-6)
+        return len(asked)
+
+    rows = np.arange(20)
+    assert [computed("a", rows), computed("a", rows[::-1]), computed("a", np.arange(1, 23))] == [20, 0, 3]
+    assert [computed("b", rows), computed("a", rows, size=20), computed("a", rows, view=0)] == [20, 20, 20]
+    for path in (tmp_path / ".dermai/features").iterdir():
+        content = path.read_bytes()
+        path.write_bytes(content[: len(content) // 2] + bytes(64) + content[len(content) // 2 + 64 :])
+    assert computed("a", rows) == 20
+
+
+@pytest.mark.parametrize(
+    "make",
+    [
+        lambda: layers.Conv2D(6, 3, padding="same", dilation_rate=2),
+        lambda: layers.Conv2D(6, 3, 2, padding="same", groups=2),
+        lambda: layers.DepthwiseConv2D(3, dilation_rate=2, depth_multiplier=2),
+        lambda: layers.SeparableConv2D(5, 3, padding="same", dilation_rate=3, depth_multiplier=2),
+        lambda: layers.UpSampling2D(),
+        lambda: layers.UpSampling2D(interpolation="bilinear"),
+    ],
+)
+def test_a_converted_layer_computes_what_keras_does(make):
+    inputs, images = keras.Input((10, 10, 4)), np.random.default_rng(0).normal(size=(1, 10, 10, 4)).astype("float32")
+    model = keras.Model(inputs, {"out": make()(inputs)})
+    found = Session(to_onnx(model)).run(["out"], input=images)["out"]
+    np.testing.assert_allclose(found, model(images)["out"], atol=1e-4)
+
+
+def test_a_network_that_does_not_convert_is_refused_before_training(monkeypatch):
+    monkeypatch.setitem(onnx_graph._CONVERTERS, "ReLU", lambda graph, layer, value: value)
+    with pytest.raises(InputError, match="does not convert"):
+        frozen_trunk(settings())
+    monkeypatch.delitem(onnx_graph._CONVERTERS, "ReLU")
+    with pytest.raises(InputError, match="converts no ReLU"):
+        frozen_trunk(settings())
 
 
 def test_moments_are_the_weighted_mean_and_deviations_in_keras_and_onnx():
-    trunk, images = build_trunk("tiny", "random", 40, all_depths=False, moments=True), sample_inputs(40, 3)
+    trunk, images = build_trunk(settings(input_size=40, depths="last", pooling="moments")), sample_inputs(40, 3)
     outputs = Session(to_onnx(trunk)).run_images(["pooled", "map0"], images)
     cells, bell = outputs["map0"].reshape(3, 25, -1), np.exp(-0.5 * (np.linspace(-0.4, 0.4, 5) / 0.15) ** 2)
     window = np.outer(bell, bell).ravel()
@@ -120,6 +161,6 @@ def test_lesser_principal_axes_are_found_beside_a_far_larger_one(seed):
 def test_what_changes_between_views_is_played_down(seed):
     random = np.random.default_rng(seed)
     features, (nuisance, signal) = random.normal(size=(2000, 12)), np.linalg.qr(random.normal(size=(12, 2)))[0].T
-    projection = play_down(fit_projection(features, 12), random.normal(size=(200, 1)) * nuisance, features)
+    projection = shrink_nuisance(fit_projection(features, 12), random.normal(size=(200, 1)) * nuisance, features)
     assert np.linalg.norm(nuisance @ projection.kernel) < 0.35 * np.linalg.norm(signal @ projection.kernel)
     assert projection(features).std() == pytest.approx(1, abs=0.01)

@@ -102,10 +102,10 @@ def test_heat_maps_are_written_for_equal_names(trained, test_images, tmp_path):
 
 
 def test_class_activation_of_a_linear_head_is_the_weighted_feature_map():
-    from dermai.models.framework import keras, layers
-    from dermai.models.onnx_graph import to_onnx
-    from dermai.models.runtime import Session
-    from dermai.serving.heatmaps import heat_map
+    from dermai.inference.heatmaps import heat_map
+    from dermai.inference.runtime import Session
+    from dermai.networks.framework import keras, layers
+    from dermai.networks.onnx_graph import to_onnx
 
     pooled, dense = keras.Input((2,), name="pooled"), layers.Dense(2)
     head = keras.Model({"pooled": pooled}, {"logits": layers.Reshape((1, 2))(dense(pooled))})
@@ -129,7 +129,7 @@ def test_an_export_predicts_alone_and_holds_no_pickle(trained, test_images, tmp_
     assert "not empty" in trained.dermai("export", folder, "--model", "tuned", code=2).stderr
 
     record = folder / "model.json"
-    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 2}))
+    record.write_text(json.dumps(json.loads(record.read_text()) | {"format": 99}))
     with pytest.raises(InputError, match="Upgrade DermAI"):
         dermai.load(folder)
 

@@ -7,8 +7,8 @@ import httpx
 import pytest
 from support import REPOSITORY, TINY, Workspace
 
+from dermai.catalogue import ARCHITECTURES
 from dermai.config import load_config
-from dermai.models.backbones import ARCHITECTURES
 
 pytestmark = pytest.mark.slow
 

@@ -5,7 +5,7 @@ import pytest
 from conftest import ODD_NAMES
 
 from dermai.evaluation.paper import claims
-from dermai.models.saved import read_model
+from dermai.inference.saved import read_model
 
 
 @pytest.mark.parametrize("width", [1280, 375])
@@ -43,7 +43,9 @@ def test_hypotheses_and_reliability_follow_from_the_predictions(trained):
     hypotheses = trained.table("reports/tables/comparisons.csv").query("kind == 'hypothesis'")
     expected = [means["ebdl"] - means["tl"], scores["aetl-a"] - scores["tl-a"], means["aeebdl"] - means["aetl"]]
     np.testing.assert_allclose(hypotheses["value"], expected, atol=1e-5)
-    assert (hypotheses[hypotheses["low"] <= 0]["verdict"] == "not supported").all()
+    verdicts = np.where(hypotheses["deciding_low"] > 0, "supported", "not supported")
+    assert hypotheses["verdict"].tolist() == verdicts.tolist()
+    assert (hypotheses["deciding_low"] < hypotheses["low"]).all()
     reliability = trained.table("reports/tables/reliability.csv").set_index("family")["value"]
     assert reliability["TL"] == pytest.approx(100 * board.query("family == 'tl'")["accuracy"].mean(), abs=1e-3)
     rates = trained.table("reports/tables/misclassification.csv")["misclassification_rate"]

@@ -7,32 +7,30 @@ import sys
 import numpy as np
 import pandas as pd
 import pytest
-from support import SHARED, Workspace, needs_shared, settings
+from support import SHARED, Workspace, needs_shared, require_hub, settings
 
 from dermai.data.generated import sample_inputs
-from dermai.errors import InputError
 from dermai.evaluation.metrics import HEADLINE
-from dermai.models.onnx_graph import to_onnx
-from dermai.models.precision import trunk_file
-from dermai.models.runtime import HAS_BFLOAT16, Session
-from dermai.models.saved import OUTPUTS
-from dermai.models.trunk import build_trunk
-from dermai.models.weights import weights_file
+from dermai.inference.runtime import HAS_BFLOAT16, Session
+from dermai.inference.saved import OUTPUTS
+from dermai.networks.export import export_trunk
+from dermai.networks.onnx_graph import to_onnx
+from dermai.networks.trunk import build_trunk
 
 
 def test_openvinos_telemetry_is_never_imported(tmp_path):
-    code = "import sys, dermai.serving.predictor; print(*sys.modules)"
+    code = "import sys, dermai.inference.predictor; print(*sys.modules)"
     modules = Workspace(tmp_path).run("python", "-c", code).stdout.split()
     assert "openvino" in modules
     assert [name for name in modules if "telemetry" in name] == []
 
 
 def test_threads_that_make_the_first_inference_together_do_not_deadlock(tmp_path):
-    (tmp_path / "trunk.onnx").write_bytes(to_onnx(build_trunk("tiny", "random", 32)))
+    (tmp_path / "trunk.onnx").write_bytes(to_onnx(build_trunk(settings())))
     code = """
 import pathlib, sys, threading, numpy
 from concurrent.futures import ThreadPoolExecutor
-from dermai.models.runtime import Session
+from dermai.inference.runtime import Session
 
 session, together = Session(pathlib.Path("trunk.onnx")), threading.Barrier(16)
 compiled, idle = session.compile(["pooled"])
@@ -48,9 +46,9 @@ print(len(list(ThreadPoolExecutor(16).map(work, range(16)))))
 
 
 def test_only_a_marked_file_runs_in_half_precision_and_only_where_the_processor_can():
-    trunk, images = build_trunk("tiny", "random", 32), sample_inputs(32, 4)
+    trunk, images = build_trunk(settings()), sample_inputs(32, 4)
     full, marked = to_onnx(trunk), to_onnx(trunk, half=True)
-    assert trunk_file(trunk, settings()) == full
+    assert export_trunk(trunk, settings()).content == full
     sessions = Session(full), Session(marked, exact=True), Session(marked)
     plain, exact, fast = (session.run_images(OUTPUTS, images)["pooled"] for session in sessions)
     np.testing.assert_array_equal(exact, plain)
@@ -62,10 +60,7 @@ def test_only_a_marked_file_runs_in_half_precision_and_only_where_the_processor_
 @pytest.mark.slow
 @needs_shared
 def test_bfloat16_moves_no_figure_past_its_noise_and_its_models_serve_in_float32(tmp_path):
-    try:
-        weights_file("efficientnet_b0", "hub")
-    except InputError:
-        pytest.skip("needs Hugging Face")
+    require_hub()
     labels = pd.read_csv(SHARED / "ham10000/HAM10000_metadata.csv").groupby("dx").head(200)
     (tmp_path / "images").mkdir()
     for path in (SHARED / "ham10000").glob("*/*.jpg"):

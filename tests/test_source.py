@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from support import SHARED, Workspace, encoded, needs_shared, picture
 
-from dermai.data.archives import file_entry, find_images, list_entries
 from dermai.data.diagnoses import class_names
-from dermai.data.labelling import label_entries
-from dermai.data.labels import read_labels
-from dermai.data.source import open_dataset
+from dermai.data.sources.archives import file_entry, find_images, list_entries
+from dermai.data.sources.dataset import open_dataset
+from dermai.data.sources.label_tables import read_labels
+from dermai.data.sources.matching import label_entries
 from dermai.data.tables import read_table, write_table
 from dermai.errors import InputError, LimitError
 

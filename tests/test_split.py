@@ -1,9 +1,12 @@
+import tracemalloc
+
 import numpy as np
 import pandas as pd
 import pytest
 from support import SHARED, needs_shared
 
-from dermai.data.augment import alter, plan_copies
+from dermai.data.augmentation import COPY, random_view
+from dermai.data.copies import plan_copies
 from dermai.data.duplicates import describe, find_duplicates
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
@@ -96,7 +99,9 @@ def test_copies_come_in_all_eight_orientations():
     pixels[12:20, 42:50] = 200
     places = set()
     for seed in range(80):
-        row, column = np.argwhere(alter(pixels, 40, np.random.default_rng(seed))[..., 0] > 100).mean(0) - 19.5
+        row, column = (
+            np.argwhere(random_view(pixels, 40, np.random.default_rng(seed), COPY)[..., 0] > 100).mean(0) - 19.5
+        )
         places.add((row > 0, column > 0, abs(row) > abs(column)))
     assert len(places) == 8
 
@@ -114,11 +119,16 @@ def test_only_the_papers_protocol_tests_on_copies_of_training_images():
     assert overlaps == {"lesion": [False, False], "image": [True, False], "paper": [True, True]}
 
 
-def test_100000_descriptions_fit_in_3_gigabytes():
-    pixels = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
-    description = describe(pixels)
-    assert len(description.points) > 150
-    assert sum(values.nbytes for values in vars(description).values()) < 30_000
+def test_the_search_keeps_under_30_kilobytes_for_each_image_whatever_its_size():
+    """So 100,000 images fit in 3 GB. This counts all that stays allocated, also behind a view of a larger array."""
+    noise = np.random.default_rng(0).integers(0, 256, (40, 40, 3), np.uint8)
+    pixels = noise.repeat(20, axis=0).repeat(20, axis=1)
+    tracemalloc.start()
+    descriptions = [describe(pixels) for _ in range(20)]
+    held = tracemalloc.get_traced_memory()[0] / len(descriptions)
+    tracemalloc.stop()
+    assert len(descriptions[0].points) > 150
+    assert descriptions[0].descriptors.nbytes < held < 30_000
 
 
 def duplicates_among(folder, images):

@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 from support import picture
 
-from dermai.data.views import random_view
+from dermai.data.augmentation import random_view
 
 
 @pytest.mark.parametrize("seed", range(20))

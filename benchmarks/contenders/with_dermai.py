@@ -8,30 +8,39 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from dermai.catalogue import ARCHITECTURES
 from dermai.config import Backbone
-from dermai.data.augment import COLUMNS
-from dermai.data.images import decode, map_images, model_input
+from dermai.data.copies import COLUMNS
+from dermai.data.images import decode, model_input
 from dermai.data.pack import Pack, write_pack
-from dermai.init import preset_params
-from dermai.models.backbones import ARCHITECTURES
-from dermai.models.framework import keras
-from dermai.models.frozen import extractor
-from dermai.models.onnx_graph import to_onnx
-from dermai.models.task import Task
-from dermai.models.training import train
-from dermai.models.trunk import build_trunk
+from dermai.inference.runtime import Session
+from dermai.inference.saved import OUTPUTS
+from dermai.networks.framework import keras
+from dermai.networks.onnx_graph import to_onnx
+from dermai.networks.trunk import build_trunk
+from dermai.parallel import map_images
+from dermai.training.jobs import discard, plan
+from dermai.training.runner import train
+from dermai.training.task import Task
+from dermai.workspace.presets import preset_params
 
 VALIDATION_IMAGES = 32
+
+
+def settings(**changes: object) -> Backbone:
+    return Backbone(**json.loads(json.dumps(preset_params("demo")["train"])) | changes)
 
 
 def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, float]:
     files, rates = sorted(Path("images").iterdir()), {}
     for name, count in counts.items():
-        trunk = build_trunk(name, "random" if name in random else "hub", size)
-        run = extractor(trunk, to_onnx(trunk, half=True))  # as with any pretrained weights
+        trunk = build_trunk(settings(architecture=name, weights="random" if name in random else "hub", input_size=size))
+        session = Session(to_onnx(trunk, half=True))  # as with any pretrained weights
         for chosen in (files[:8], files[-count:]):  # the first pass warms up
             start = time.perf_counter()
-            run(np.stack(list(map_images(lambda path: model_input(decode(path.read_bytes()), size), chosen))))
+            session.run_images(
+                OUTPUTS, np.stack(list(map_images(lambda path: model_input(decode(path.read_bytes()), size), chosen)))
+            )
         rates[name] = count / (time.perf_counter() - start)
         keras.utils.clear_session()
     return rates
@@ -44,18 +53,19 @@ def fine_tune(backbone: str, size: int, epochs: int, top_only: bool, images: int
     write_pack(Path("packs/raw"), contents, ["image_id"])
     write_pack(Path("packs/copies"), [], COLUMNS)
     task = Task.of_folds(Pack(Path("packs/raw")), Pack(Path("packs/copies")), rows, [rows["fold"].to_numpy() == 1])
-    recipe = json.loads(json.dumps(preset_params("demo")["train"])) | {"architecture": backbone, "weights": "hub"}
+    recipe = {"architecture": backbone, "weights": "hub"}
     recipe |= {"mode": "finetune", "heads": ["tl"], "depths": "last", "units": [], "stages": 1 if top_only else None}
     recipe |= {"input_size": size, "epochs": epochs, "batch_size": 32, "learning_rate": 0.001}
     ends: list[float] = []
-    list(train(backbone, Backbone(**recipe), task, lambda *_: ends.append(time.perf_counter())))
+    train(backbone, settings(**recipe), task, lambda *_: ends.append(time.perf_counter()))
+    discard(plan(backbone, settings(**recipe), task))
     return {"rate": images / np.diff(ends).min()}
 
 
 def keras_weights(backbones: list[str]) -> None:
     """Keras names many layers by the order they were made in, so layers are paired by kind and by that order."""
     for name in backbones:
-        ours = build_trunk(name, "hub", 96)
+        ours = build_trunk(settings(architecture=name, input_size=96))
         theirs = getattr(keras.applications, str(ARCHITECTURES[name].application))(include_top=False, weights=None)
         for source, target in zip(_weighted(ours), _weighted(theirs), strict=True):
             target.set_weights(source.get_weights())

@@ -11,11 +11,11 @@ import numpy as np
 import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
-from threadpoolctl import threadpool_limits
 
 from dermai.console import progress
-from dermai.data.images import map_images, model_input
+from dermai.data.images import model_input
 from dermai.data.pack import Pack
+from dermai.parallel import map_images, single_threaded_libraries
 
 COLUMNS = ["image_a", "image_b", "matches", "similarity", "confident"]
 SIZE = 160
@@ -49,11 +49,13 @@ def describe(pixels: np.ndarray) -> Description:
 
 def find_duplicates(pack: Pack) -> pd.DataFrame:
     """Likely pairs with different lesion ids, the surest first."""
-    image_ids, lesions = pack.manifest["image_id"].tolist(), pack.manifest["lesion_id"].to_numpy()
-    described = map_images(lambda image_id: describe(pack.pixels(image_id)), image_ids)
-    images = list(progress("Describing", described, total=len(image_ids), unit="image"))
+    image_ids = pack.manifest["image_id"].tolist()
+    lesions = pack.manifest["lesion_id"].to_numpy()
+    with single_threaded_libraries():
+        described = map_images(lambda image_id: describe(pack.pixels(image_id)), image_ids)
+        images = list(progress("Describing", described, total=len(image_ids), unit="image"))
     pairs = [(first, second) for first, second in propose(images) if lesions[first] != lesions[second]]
-    with threadpool_limits(1):  # the pairs already share out the cores
+    with single_threaded_libraries():
         compared = map_images(lambda pair: compare(images[pair[0]], images[pair[1]]), pairs)
         scores = list(progress("Comparing", compared, total=len(pairs)))
     rows = [

@@ -12,7 +12,7 @@ HEIGHT, WIDTH, CANVAS = 120, 160, 208
 
 
 @dataclass(frozen=True)
-class Look:
+class Appearance:
     share: float
     colour: tuple[int, int, int]
     radius: float
@@ -21,23 +21,25 @@ class Look:
     grain: float
 
 
-LOOKS = {
-    "nv": Look(0.46, (140, 95, 70), 30, 0.05, 8, 5),
-    "mel": Look(0.14, (95, 65, 62), 39, 0.17, 22, 8),
-    "bkl": Look(0.13, (160, 122, 85), 37, 0.09, 10, 14),
-    "bcc": Look(0.09, (195, 135, 145), 28, 0.12, 18, 5),
-    "akiec": Look(0.07, (195, 120, 105), 38, 0.17, 10, 15),
-    "vasc": Look(0.055, (150, 50, 85), 23, 0.06, 10, 4),
-    "df": Look(0.055, (175, 145, 125), 22, 0.04, 16, 8),
+APPEARANCES = {
+    "nv": Appearance(0.46, (140, 95, 70), 30, 0.05, 8, 5),
+    "mel": Appearance(0.14, (95, 65, 62), 39, 0.17, 22, 8),
+    "bkl": Appearance(0.13, (160, 122, 85), 37, 0.09, 10, 14),
+    "bcc": Appearance(0.09, (195, 135, 145), 28, 0.12, 18, 5),
+    "akiec": Appearance(0.07, (195, 120, 105), 38, 0.17, 10, 15),
+    "vasc": Appearance(0.055, (150, 50, 85), 23, 0.06, 10, 4),
+    "df": Appearance(0.055, (175, 145, 125), 22, 0.04, 16, 8),
 }
 
 
 def generate(lesions: int, seed: int = 0) -> Iterator[tuple[dict[str, str], np.ndarray]]:
     """Yield each photo's row of labels and its pixels."""
     random = np.random.default_rng(seed)
-    labels = [name for name, look in LOOKS.items() for _ in range(max(1, round(look.share * lesions)))]
+    labels = [
+        name for name, appearance in APPEARANCES.items() for _ in range(max(1, round(appearance.share * lesions)))
+    ]
     for number, label in enumerate(random.permutation(labels)):
-        skin = _draw(LOOKS[label], random)
+        skin = _draw(APPEARANCES[label], random)
         sex, age = random.choice(["female", "male"]), 5 * random.integers(4, 18)
         for photo in range(random.choice([1, 2, 3], p=[0.6, 0.3, 0.1])):
             row = {"image_id": f"GEN_{number:06d}_{photo}", "lesion_id": f"LESION_{number:06d}"}
@@ -47,8 +49,8 @@ def generate(lesions: int, seed: int = 0) -> Iterator[tuple[dict[str, str], np.n
 def sample_inputs(size: int, count: int) -> np.ndarray:
     """Fixed model inputs that belong to no data set."""
     random = np.random.default_rng(2**20)
-    looks = list(LOOKS.values())
-    photos = (_photograph(_draw(looks[index % len(looks)], random), random) for index in range(count))
+    appearances = list(APPEARANCES.values())
+    photos = (_photograph(_draw(appearances[index % len(appearances)], random), random) for index in range(count))
     return np.stack([model_input(photo, size) for photo in photos])
 
 
@@ -57,14 +59,14 @@ def _noise(random: np.random.Generator, cells: int) -> np.ndarray:
     return cv2.resize(field, (CANVAS, CANVAS), interpolation=cv2.INTER_CUBIC)[..., None]
 
 
-def _draw(look: Look, random: np.random.Generator) -> np.ndarray:
-    radius, ragged, mottled, grain = np.array([look.radius, look.ragged, look.mottled, look.grain]) * random.lognormal(
-        0, [0.17, 0.35, 0.35, 0.3]
-    )
+def _draw(appearance: Appearance, random: np.random.Generator) -> np.ndarray:
+    radius, ragged, mottled, grain = np.array(
+        [appearance.radius, appearance.ragged, appearance.mottled, appearance.grain]
+    ) * random.lognormal(0, [0.17, 0.35, 0.35, 0.3])
     distance = np.hypot(*(np.indices((CANVAS, CANVAS), np.float32) - CANVAS / 2))[..., None] / radius
     inside = np.clip((1 - distance + ragged * _noise(random, 16)) * 6 + 0.5, 0, 1)
     skin = np.array([222, 178, 160]) + random.normal(0, 9) + random.normal(0, 4, 3) + 4 * _noise(random, 40)
-    colour = np.array(look.colour) + random.normal(0, 15) + random.normal(0, 8, 3)
+    colour = np.array(appearance.colour) + random.normal(0, 15) + random.normal(0, 8, 3)
     lesion = colour + mottled * _noise(random, 18) + grain * _noise(random, 64)
     return (inside * lesion + (1 - inside) * skin).astype(np.float32)
 

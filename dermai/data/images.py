@@ -1,17 +1,15 @@
 """The one path from an image file to model input, for training and for serving alike."""
 
 import io
-import os
 import warnings
-from collections import deque
-from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import TypeVar
+from typing import NamedTuple
 
 import cv2
 import numpy as np
-from PIL import Image, ImageCms, ImageOps
+from PIL import ExifTags, Image, ImageCms
 
 from dermai.errors import InputError, LimitError
 
@@ -21,12 +19,16 @@ FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
 IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
 # Pictures that we cannot read count as images too, so that they are reported and not passed over.
 IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
-_ALLOWED = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
-CORES = int(os.environ.get("DERMAI_CORES", _ALLOWED))  # set for a job that shares a cluster's node
-WORKERS = min(CORES, 8)
-
-Item = TypeVar("Item")
-Result = TypeVar("Result")
+# What makes a picture upright, by its EXIF orientation.
+_TURNS = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
 
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
 # Once glibc has freed a block this large, it reuses smaller ones instead of asking the kernel anew for every image.
@@ -48,21 +50,41 @@ def read_file(path: Path) -> bytes:
 
 def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """Upright 8-bit sRGB pixels, height x width x 3."""
-    too_large = LimitError(f"the image has more than {max_pixels // 10**6} megapixels; scale it down")
-    try:
+    with _decoder_errors(max_pixels):
         image = Image.open(io.BytesIO(content), formats=FORMATS)
+    return upright_pixels(image, max_pixels)
+
+
+def upright_pixels(image: Image.Image, max_pixels: int = MAX_PIXELS) -> np.ndarray:
+    """As `decode`, for an image that is already open. It is left as it is."""
+    with _decoder_errors(max_pixels):
         if image.width * image.height > max_pixels:
-            raise too_large
-        ImageOps.exif_transpose(image, in_place=True)
-        return np.asarray(_to_srgb(image))
-    except InputError:
+            raise Image.DecompressionBombError
+        image.load()
+        turn = _upright_turn(image)
+        image = _to_srgb(image)
+        return np.asarray(image if turn is None else image.transpose(turn))
+
+
+@contextmanager
+def _decoder_errors(max_pixels: int) -> Iterator[None]:
+    try:
+        yield
+    except (InputError, MemoryError):
         raise
     except Image.DecompressionBombError as error:
-        raise too_large from error
+        raise LimitError(f"the image has more than {max_pixels // 10**6} megapixels; scale it down") from error
     except Image.UnidentifiedImageError as error:
         raise InputError("not a JPEG, PNG, TIFF, BMP or WebP image") from error
-    except (OSError, SyntaxError, ValueError, ImageCms.PyCMSError) as error:
+    except Exception as error:  # decoders raise errors of every kind
         raise InputError(f"the image is cut off or damaged ({error})") from error
+
+
+def _upright_turn(image: Image.Image) -> Image.Transpose | None:
+    """`ImageOps.exif_transpose` also writes the metadata anew, and fails on any odd entry."""
+    with suppress(Exception):
+        return _TURNS.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
 
 
 def starts_as_image(content: bytes) -> bool:
@@ -88,11 +110,23 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     return image if image.mode == "RGB" else image.convert("RGB")
 
 
-def model_input(pixels: np.ndarray, size: int) -> np.ndarray:
-    """The central square at `size` pixels, still 8-bit RGB: each network normalises it itself."""
+class Square(NamedTuple):
+    """The part of a picture that a model sees, in pixels."""
+
+    top: int
+    left: int
+    side: int
+
+
+def central_square(pixels: np.ndarray) -> Square:
     height, width = pixels.shape[:2]
     side = min(height, width)
-    top, left = (height - side) // 2, (width - side) // 2
+    return Square(top=(height - side) // 2, left=(width - side) // 2, side=side)
+
+
+def model_input(pixels: np.ndarray, size: int, frame: Square | None = None) -> np.ndarray:
+    """The frame, by default the central square, at `size` pixels. It stays 8-bit RGB: each network scales it itself."""
+    top, left, side = frame or central_square(pixels)
     square = pixels[top : top + side, left : left + side]
     return cv2.resize(square, (size, size), interpolation=cv2.INTER_AREA if side >= size else cv2.INTER_CUBIC)
 
@@ -101,15 +135,3 @@ def encode_jpeg(pixels: np.ndarray, quality: int = 92) -> bytes:
     stream = io.BytesIO()
     Image.fromarray(pixels).save(stream, "JPEG", quality=quality)
     return stream.getvalue()
-
-
-def map_images(work: Callable[[Item], Result], items: Iterable[Item]) -> Iterator[Result]:
-    """`map` on threads (codecs release the GIL), with a bounded number of results held."""
-    with ThreadPoolExecutor(WORKERS) as pool:
-        pending: deque[Future[Result]] = deque()
-        for item in items:
-            pending.append(pool.submit(work, item))
-            if len(pending) > 4 * WORKERS:
-                yield pending.popleft().result()
-        while pending:
-            yield pending.popleft().result()

@@ -33,7 +33,7 @@ def find_groups(table: pd.DataFrame, pairs: Pairs = ()) -> np.ndarray:
     return table["image_id"].groupby(components).transform("min").to_numpy()
 
 
-def deal(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
+def stratified_group_split(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
     """Give each image a bin, so that groups stay whole and every class fills the bins in these shares."""
     names, group_of = np.unique(groups, return_inverse=True)
     classes, class_of = np.unique(labels, return_inverse=True)
@@ -58,12 +58,12 @@ def make_split(table: pd.DataFrame, test_share: float, folds: int, seed: int, du
     if given:
         is_test = (table["part"] == "test").to_numpy()
     else:
-        is_test = deal(groups, labels, [1 - test_share, test_share], seed) == 1
+        is_test = stratified_group_split(groups, labels, [1 - test_share, test_share], seed) == 1
     split = table[["image_id", "lesion_id", "label"]].assign(part=np.where(is_test, "test", "train"), fold=TEST_FOLD)
     split["group"] = find_groups(table, duplicates)
     if given:
         check_split(split)
-    split.loc[~is_test, "fold"] = deal(groups[~is_test], labels[~is_test], [1] * folds, seed)
+    split.loc[~is_test, "fold"] = stratified_group_split(groups[~is_test], labels[~is_test], [1] * folds, seed)
     # A merged group is named after one of the groups in it, and the others move to that one's place.
     places = split[["part", "fold"]].groupby(groups).first()
     split[["part", "fold"]] = places.loc[split["group"]].set_axis(split.index)

@@ -1,6 +1,7 @@
 """Turns out-of-fold outputs into finished models. Whatever is fitted here is scored by cross-fitting."""
 
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -8,89 +9,115 @@ import pandas as pd
 
 from dermai.config import Decision
 from dermai.data.diagnoses import match_classes
-from dermai.data.split import TEST_FOLD, deal, number_classes
+from dermai.data.split import TEST_FOLD, number_classes, stratified_group_split
 from dermai.ensembles.calibration import fit_calibration, fit_decision, fit_set_thresholds
-from dermai.ensembles.decision import calibrate, decide
-from dermai.ensembles.rules import Parameters, combine
 from dermai.ensembles.scored import Predictions, Scored, shared_rows
-from dermai.models.saved import Calibration, SavedModel
+from dermai.inference.decision import calibrate, decide
+from dermai.inference.rules import Parameters, find_rule
+from dermai.inference.saved import Calibration, SavedModel
+from dermai.scores import confusion, label_metrics
+from dermai.training.trained import HeldOutLogits
 
 BLOCKS = 5
 
 RuleFitter = Callable[[np.ndarray, np.ndarray], Parameters]
+"""From members' probabilities and labels to a rule's parameters."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Calibrated:
+    """All that is fitted on a model's held-out logits, and the predictions that follow from it."""
+
+    classes: list[str]
+    calibration: Calibration
+    decision_weights: list[float]
+    set_thresholds: list[float]
+    coverage: float
+    validation: dict[str, float]
+    val: Predictions
+    test: Predictions
+
+    def as_model(self, **description: Any) -> Scored:
+        """`description` gives the other fields of a `SavedModel`."""
+        fitted = {name: value for name, value in vars(self).items() if name in SavedModel.model_fields}
+        return Scored(SavedModel(**fitted, **description), self.val, self.test)
 
 
 class Builder:
+    """Logits are images x fold models x classes, and `rows` are ascending row numbers of the split."""
+
     def __init__(self, split: pd.DataFrame, decision: Decision) -> None:
-        self.split, self.decision = split, decision
+        self.split = split
+        self.decision = decision
         self.classes, self.labels = number_classes(split)
+        self.critical = match_classes(decision.critical, self.classes)
 
     def cross_fit(self, rows: np.ndarray, logits_fitted_on: Callable[[np.ndarray], np.ndarray]) -> Predictions:
         """`logits_fitted_on` fits whatever the model needs on a mask of `rows`, and gives logits for them all."""
         labels = self.labels[rows]
-        blocks = deal(self.split["group"].to_numpy()[rows], labels, [1] * BLOCKS, seed=0)
-        probabilities, predicted = np.zeros((len(rows), len(self.classes))), np.zeros(len(rows), int)
+        blocks = stratified_group_split(self.split["group"].to_numpy()[rows], labels, [1] * BLOCKS, seed=0)
+        probabilities = np.zeros((len(rows), len(self.classes)))
+        predicted = np.zeros(len(rows), int)
         for block in np.unique(blocks):
             held_out = blocks == block
             logits = logits_fitted_on(~held_out)
-            calibration, weights = self._fit(logits[~held_out], labels[~held_out])
+            calibration, weights = self._fit(logits[~held_out], rows[~held_out])
             probabilities[held_out] = calibrate(calibration, logits[held_out])
             predicted[held_out] = decide(weights, probabilities[held_out])
         return Predictions(rows, probabilities, predicted)
 
-    def _finish(
-        self, val: Predictions, logits: np.ndarray, test_logits: np.ndarray
-    ) -> tuple[dict[str, Any], Predictions, Predictions]:
-        """The fitted fields of a saved model, and its validation and test predictions."""
+    def finish(self, val: Predictions, logits: np.ndarray, test_logits: np.ndarray) -> Calibrated:
         labels = self.labels[val.rows]
-        calibration, weights = self._fit(logits, labels)
+        calibration, weights = self._fit(logits, val.rows)
         test = calibrate(calibration, test_logits)
-        hits = pd.Series(val.predicted == labels)
-        sensitivities = hits.groupby(np.array(self.classes)[labels]).mean()
-        fields = {
-            "classes": self.classes,
-            "calibration": calibration,
-            "decision_weights": weights,
-            "set_thresholds": fit_set_thresholds(val.probabilities, labels, self.decision.coverage),
-            "coverage": self.decision.coverage,
-            "validation": {"images": len(labels), "accuracy": hits.mean(), "balanced_accuracy": sensitivities.mean()}
-            | sensitivities.add_prefix("sensitivity_").to_dict(),
-        }
-        test_rows = np.flatnonzero(self.split["fold"] == TEST_FOLD)
-        return fields, val, Predictions(test_rows, test, decide(weights, test))
+        return Calibrated(
+            classes=self.classes,
+            calibration=calibration,
+            decision_weights=weights,
+            set_thresholds=fit_set_thresholds(val.probabilities, labels, self.decision.coverage),
+            coverage=self.decision.coverage,
+            validation=self._validation_scores(val),
+            val=val,
+            test=Predictions(np.flatnonzero(self.split["fold"] == TEST_FOLD), test, decide(weights, test)),
+        )
 
-    def _fit(self, logits: np.ndarray, labels: np.ndarray) -> tuple[Calibration, list[float]]:
+    def _fit(self, logits: np.ndarray, rows: np.ndarray) -> tuple[Calibration, list[float]]:
+        labels = self.labels[rows]
         calibration = fit_calibration(logits[:, 0].astype(float), labels)
-        critical = match_classes(self.decision.critical, self.classes)
-        return calibration, fit_decision(calibrate(calibration, logits), labels, self.decision, critical)
+        return calibration, fit_decision(calibrate(calibration, logits), labels, self.decision, self.critical)
 
-    def network(
-        self, rows: np.ndarray, logits: np.ndarray, test_logits: np.ndarray
-    ) -> tuple[dict[str, Any], Predictions, Predictions]:
-        return self._finish(self.cross_fit(rows, lambda _: logits[:, None]), logits[:, None], test_logits)
+    def _validation_scores(self, val: Predictions) -> dict[str, float]:
+        values = label_metrics(confusion(self.labels[val.rows], val.predicted, len(self.classes)))
+        scores = {"images": len(val.rows)} | {name: values[name][0] for name in ("accuracy", "balanced_accuracy")}
+        for metric in ("sensitivity", "specificity"):
+            by_class = zip(self.classes, values[f"class_{metric}"][0], strict=True)
+            scores |= {f"{metric}_{name}": value for name, value in by_class}
+        return {name: float(value) for name, value in scores.items() if np.isfinite(value)}
 
-    def ensemble(self, name: str, family: str, rule: str, members: Sequence[Scored], fit_rule: RuleFitter) -> Scored:
+    def network(self, logits: HeldOutLogits) -> Calibrated:
+        out_of_fold = logits.val[:, None]
+        return self.finish(self.cross_fit(logits.rows, lambda _: out_of_fold), out_of_fold, logits.test)
+
+    def ensemble(self, name: str, family: str, rule_name: str, members: Sequence[Scored], fit: RuleFitter) -> Scored:
+        rule = find_rule(rule_name)
         rows = shared_rows(members)
+        labels = self.labels[rows]
         inputs = np.stack([member.val.on(rows).probabilities for member in members], axis=1)
         test_inputs = np.stack([member.test.probabilities for member in members], axis=1)
-        labels = self.labels[rows]
-        val = self.cross_fit(rows, lambda mask: combine(rule, fit_rule(inputs[mask], labels[mask]), inputs))
-        parameters = dict(fit_rule(inputs, labels))
-        logits, test_logits = (combine(rule, parameters, values) for values in (inputs, test_inputs))
-        fields, val, test = self._finish(val, logits, test_logits)
+        val = self.cross_fit(rows, lambda mask: rule.logits(fit(inputs[mask], labels[mask]), inputs))
+        parameters = dict(fit(inputs, labels))
+        calibrated = self.finish(val, rule.logits(parameters, inputs), rule.logits(parameters, test_inputs))
         kept = [member.model for member in members]
-        if rule == "weighted":  # a member without weight need not run when the model predicts
+        if rule.searched:  # a member without weight need not run when the model predicts
             kept = [model for model, weight in zip(kept, parameters["weights"], strict=True) if weight > 0]
             parameters["weights"] = [weight for weight in parameters["weights"] if weight > 0]
-        settings = {"rule": rule, "members": ", ".join(model.name for model in kept)} | self.decision.model_dump()
-        model = SavedModel(
+        settings = {"rule": rule_name, "members": ", ".join(model.name for model in kept)}
+        return calibrated.as_model(
             name=name,
             family=family,
-            settings=settings,
+            settings=settings | self.decision.model_dump(),
             data=kept[0].data,
             members=kept,
-            rule=rule,
+            rule=rule_name,
             rule_parameters=parameters,
-            **fields,
         )
-        return Scored(model, val, test)

@@ -6,8 +6,8 @@ import numpy as np
 from scipy.optimize import minimize
 
 from dermai.config import Decision
-from dermai.ensembles.decision import decide, softmax
-from dermai.models.saved import Calibration
+from dermai.inference.decision import decide, softmax
+from dermai.inference.saved import Calibration
 
 MAX_CRITICAL_BOOST = 3.0  # past this a model is too weak, and the promotion gate should say so
 

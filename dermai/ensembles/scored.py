@@ -8,9 +8,9 @@ from typing import Self
 
 import numpy as np
 
-from dermai.config import Config
-from dermai.models.saved import SavedModel, read_model, write_model
-from dermai.workspace import ENSEMBLES, NETWORKS, TUNED
+from dermai.config import TUNED, Config
+from dermai.inference.saved import SavedModel, read_model, write_model
+from dermai.workspace.paths import ENSEMBLES, NETWORKS, TUNED_FOLDER
 
 
 @dataclass(frozen=True)
@@ -18,6 +18,7 @@ class Predictions:
     rows: np.ndarray
     """Ascending row numbers of the split."""
     probabilities: np.ndarray
+    """Rows x classes."""
     predicted: np.ndarray
 
     def on(self, rows: np.ndarray) -> Self:
@@ -51,7 +52,10 @@ def shared_rows(models: Iterable[Scored]) -> np.ndarray:
 
 
 def model_folders(config: Config) -> dict[str, Path]:
-    return dict.fromkeys(config.networks, NETWORKS) | dict.fromkeys(config.ensembles, ENSEMBLES) | {"tuned": TUNED}
+    folders = dict.fromkeys(config.networks, NETWORKS) | dict.fromkeys(config.ensembles, ENSEMBLES)
+    if config.tune.trials:
+        folders[TUNED] = TUNED_FOLDER
+    return folders
 
 
 def read_roster(config: Config) -> dict[str, Scored]:

@@ -1,6 +1,7 @@
 """What the paper claims (Diagnostics 2023, 13, 3159, tables 1, 2, 4, 6 and 10), and which models are its."""
 
-from dermai.models.saved import SavedModel
+from dermai.config import TUNED
+from dermai.inference.saved import SavedModel
 
 METRICS = ("accuracy", "auc", "precision", "recall", "macro_f1", "kappa")
 NETWORKS = {
@@ -43,7 +44,7 @@ LOWEST_FAMILY_ACCURACY, BEST_ACCURACY = 0.9530, 0.9973
 
 def claims(model: SavedModel) -> dict[str, float]:
     """Empty unless the data is HAM10000 and the model is built like one of the paper's, whatever its name."""
-    if model.data.source != "ham10000" or model.family == "tuned":
+    if model.data.source != "ham10000" or model.family == TUNED:
         return {}
     if model.network:
         values = NETWORKS.get(f"{model.family}-{model.settings['architecture']}")

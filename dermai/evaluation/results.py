@@ -7,13 +7,14 @@ from functools import cached_property
 import numpy as np
 import pandas as pd
 
-from dermai.config import Evaluate
+from dermai.config import TUNED, Evaluate
 from dermai.data.diagnoses import match_classes
 from dermai.ensembles.scored import Predictions, Scored, shared_rows
 from dermai.evaluation.bootstrap import lesion_weights
-from dermai.evaluation.metrics import Values, measure
+from dermai.evaluation.metrics import measure
+from dermai.scores import Values
 
-FAMILIES = {"tl": "TL", "ebdl": "EBDL", "aetl": "aeTL", "aeebdl": "aeEBDL", "tuned": "tuned"}
+FAMILIES = {"tl": "TL", "ebdl": "EBDL", "aetl": "aeTL", "aeebdl": "aeEBDL", TUNED: TUNED}
 
 
 @dataclass(frozen=True)

@@ -1,13 +1,13 @@
 """The paper's hypotheses, and other paired comparisons of balanced accuracy."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 from scipy.stats import wilcoxon
 
-from dermai.data.split import deal
+from dermai.data.split import stratified_group_split
 from dermai.evaluation.bootstrap import estimate
 from dermai.evaluation.results import Results
 
@@ -19,6 +19,7 @@ HYPOTHESES = {
 }
 BLOCKS = 20
 COLUMNS = ["kind", "comparison", "first", "second", "value", "low", "high", "rank_biserial", "p", "p_holm", "verdict"]
+COLUMNS += ["deciding_low", "deciding_high"]
 
 
 def holm(p_values: np.ndarray) -> np.ndarray:
@@ -37,10 +38,10 @@ def signed_rank(differences: np.ndarray) -> dict[str, float]:
     return {"rank_biserial": ranks @ np.sign(differences) / ranks.sum(), "p": wilcoxon(differences).pvalue}
 
 
-def comparisons(results: Results, validation_scores: Mapping[str, float]) -> pd.DataFrame:
+def comparisons(results: Results, ranking: Sequence[str]) -> pd.DataFrame:
     """The hypotheses, each ensemble against its best member on validation, and aeTL against TL by backbone."""
     # Wilcoxon's pairs are disjoint blocks of lesions. Each image adds its share of the balanced accuracy.
-    blocks = deal(results.images["group"].to_numpy(), results.labels, [1] * BLOCKS, seed=0)
+    blocks = stratified_group_split(results.images["group"].to_numpy(), results.labels, [1] * BLOCKS, seed=0)
     shares = 1 / np.bincount(results.labels)[results.labels] / len(set(results.labels))
 
     def by_block(names: Sequence[str]) -> np.ndarray:
@@ -49,14 +50,17 @@ def comparisons(results: Results, validation_scores: Mapping[str, float]) -> pd.
 
     def compare(kind: str, title: str, first: Sequence[str], second: Sequence[str]) -> dict[str, Any]:
         gain = results.mean(first, "balanced_accuracy") - results.mean(second, "balanced_accuracy")
-        row = {"kind": kind, "comparison": title, "first": " ".join(first), "second": " ".join(second)}
-        row |= {**estimate(gain), **signed_rank(by_block(first) - by_block(second))}  # type: ignore[dict-item]
+        row: dict[str, Any] = {"kind": kind, "comparison": title, "first": " ".join(first), "second": " ".join(second)}
+        row |= {**estimate(gain), **signed_rank(by_block(first) - by_block(second))}
         if kind == "hypothesis":
             corrected = estimate(gain, 1 - 0.05 / len(HYPOTHESES))
+            row |= {"deciding_low": corrected["low"], "deciding_high": corrected["high"]}
             row["verdict"] = "supported" if corrected["low"] > 0 else "not supported"
         return row
 
-    twins = [(name, name.removeprefix("ae")) for name in results.family("aetl") if name[2:] in results.roster]
+    backbones = {name: item.model.backbone for name, item in results.roster.items()}
+    plain = {backbones[name]: name for name in results.family("tl")}
+    twins = [(name, plain[backbones[name]]) for name in results.family("aetl") if backbones[name] in plain]
     rows = []
     for title, (first, second) in HYPOTHESES.items():
         sides: Any = (
@@ -66,7 +70,7 @@ def comparisons(results: Results, validation_scores: Mapping[str, float]) -> pd.
             rows.append(compare("hypothesis", title, *sides))
     for name, item in results.roster.items():
         if members := [member.name for member in item.model.members]:
-            best = max(members, key=validation_scores.__getitem__)
+            best = min(members, key=ranking.index)
             rows.append(compare("member", f"{name} against {best}", [name], [best]))
     rows += [compare("attention", f"{first} against {second}", [first], [second]) for first, second in twins]
     table = pd.DataFrame(rows, columns=COLUMNS)

@@ -1,13 +1,17 @@
 """The tables of the report, each a plain function of held-out predictions."""
 
+from typing import Any
+
 import numpy as np
 import pandas as pd
 
-from dermai.ensembles.decision import decide, not_ruled_out
+from dermai.config import TUNED
 from dermai.evaluation.bootstrap import estimate, lesion_weights
-from dermai.evaluation.metrics import HEADLINE, PER_CLASS, confusion, label_metrics, measure, overall
+from dermai.evaluation.metrics import HEADLINE, PER_CLASS, measure, overall
 from dermai.evaluation.results import FAMILIES, Results
 from dermai.evaluation.statistics import HYPOTHESES
+from dermai.inference.decision import decide, not_ruled_out
+from dermai.scores import confusion, label_metrics, rank_key
 
 SUBGROUPS = ("sex", "age", "site", "clinic", "confirmation")
 MAX_SUBGROUPS = 20
@@ -17,7 +21,7 @@ def leaderboard(validation: Results, test: Results | None) -> pd.DataFrame:
     """Best first, by validation alone. A tie goes to the model with fewer members."""
     folds = validation.images["fold"].to_numpy()
     by_fold = (folds == np.unique(folds)[:, None]).astype(float)
-    rows = []
+    rows: list[dict[str, Any]] = []
     for name, item in validation.roster.items():
         tested = overall(test.resampled[name]) if test else dict.fromkeys(HEADLINE, np.nan)
         row = {"model": name, "family": item.model.family} | {key: tested.pop(key) for key in HEADLINE}
@@ -25,9 +29,10 @@ def leaderboard(validation: Results, test: Results | None) -> pd.DataFrame:
         predicted = validation.predictions[name].predicted
         spread = label_metrics(confusion(validation.labels, predicted, len(validation.classes), by_fold))
         row |= {f"val_{key}_sd": spread[key].std() for key in ("accuracy", "balanced_accuracy")}
-        rows.append(row | tested | {"networks": max(len(item.model.members), 1)})
-    table = pd.DataFrame(rows)
-    return table.sort_values(["val_balanced_accuracy", "networks"], ascending=[False, True], kind="stable")
+        rows.append(row | tested | {"networks": len(item.model.networks)})
+    return pd.DataFrame(
+        sorted(rows, key=lambda row: rank_key(row["val_balanced_accuracy"], row["networks"], row["model"]))
+    )
 
 
 def predictions(results: Results, name: str) -> pd.DataFrame:
@@ -46,7 +51,8 @@ def intervals(results: Results) -> pd.DataFrame:
 
 def per_class(results: Results) -> pd.DataFrame:
     """`coverage` is how often the true class is among those that are not ruled out."""
-    rows, is_class = [], np.eye(len(results.classes))[results.labels]
+    rows = []
+    is_class = np.eye(len(results.classes))[results.labels]
     counts = results.weights @ is_class
     for name, values in results.resampled.items():
         item = results.predictions[name]
@@ -94,13 +100,14 @@ def families(results: Results) -> pd.DataFrame:
 
 def _wrong(results: Results) -> pd.DataFrame:
     """Images x the paper's families' models. `tuned` is a choice among them, and would count its members twice."""
-    names = [name for name in results.roster if name != "tuned"]
+    names = [name for name, item in results.roster.items() if item.model.family != TUNED]
     return pd.DataFrame({name: results.predictions[name].predicted != results.labels for name in names})
 
 
 def misclassification(results: Results) -> pd.DataFrame:
     """Equation 21, hardest first. Ties go to the image whose true class got the least probability."""
-    wrong, images = _wrong(results), np.arange(len(results.labels))
+    wrong = _wrong(results)
+    images = np.arange(len(results.labels))
     mean = np.mean([results.predictions[name].probabilities for name in wrong], axis=0)
     votes = np.sum([np.eye(len(results.classes))[results.predictions[name].predicted] for name in wrong], axis=0)
     table = results.images[["image_id", "lesion_id", "label"]].assign(
@@ -114,7 +121,7 @@ def misclassification(results: Results) -> pd.DataFrame:
 def reliability(results: Results) -> pd.DataFrame:
     """Equations 19 and 20: 100 minus the mean misclassification rate, in percent."""
     wrong = _wrong(results)
-    groups = {title: results.family(family) for family, title in FAMILIES.items() if family != "tuned"}
+    groups = {title: results.family(family) for family, title in FAMILIES.items() if family != TUNED}
     rows = []
     for title, names in (groups | {"All": list(wrong)}).items():
         if names:

@@ -11,12 +11,13 @@ import numpy as np
 
 from dermai import NOTICE
 from dermai.console import notice, progress
-from dermai.data.archives import find_images, printable
 from dermai.data.diagnoses import ISIC_TEST_IDS, ISIC_TEST_IMAGES, NO_LESION, full_name, isic_number
-from dermai.data.images import read_file
+from dermai.data.inputs import as_photos
+from dermai.data.sources.archives import printable
 from dermai.data.tables import escape
 from dermai.errors import InputError
-from dermai.serving.predictor import GENERATED, UNFAMILIAR, Answer, Predictor
+from dermai.inference.answer import GENERATED, UNFAMILIAR, Answer
+from dermai.inference.predictor import Predictor
 from dermai.serving.references import load_predictor
 
 ISIC_2018 = ("mel", "nv", "bcc", "akiec", "bkl", "df", "vasc")
@@ -25,33 +26,39 @@ Answers = Iterable[tuple[Path, Answer]]
 
 
 def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: Path | None) -> None:
-    files, predictor, failed = find_images(paths), load_predictor(ref), []
-    notice(f"{predictor.model.name} ({predictor.version}). {NOTICE}" + f" {GENERATED}" * predictor.model.generated)
+    photos = as_photos(paths)
+    predictor = load_predictor(ref)
+    notice(f"{predictor.model.name} ({predictor.version}). {NOTICE}")
+    if predictor.model.generated:
+        notice(GENERATED)
     if output == "isic":
-        _check_isic(predictor, files)
+        _check_isic(predictor, [Path(photo.name) for photo in photos])
     if explain:
         explain.mkdir(parents=True, exist_ok=True)
-    names: Counter[str] = Counter()
+    failed = []
+    stems: Counter[str] = Counter()
 
     def answers() -> Iterator[tuple[Path, Answer]]:
-        results = predictor.answer_files(files, read_file, bool(explain))
-        for path, result in progress(
-            "Predicting", results, total=len(files), unit="image", disable=sys.stdout.isatty()
+        results = zip(photos, predictor.answer_each(photos, bool(explain)), strict=True)
+        for photo, result in progress(
+            "Predicting", results, total=len(photos), unit="image", disable=sys.stdout.isatty()
         ):
+            path = Path(photo.name)
             if isinstance(result, InputError):
                 failed.append(path)
                 notice(f"{printable(path)}: {result}")
                 continue
+            stem = printable(path.stem)[:60]
+            stems[stem.casefold()] += 1
+            number = "" if stems[stem.casefold()] == 1 else f"-{stems[stem.casefold()]}"
             if explain and result.heat:
-                stem = printable(path.stem)[:60]
-                names[stem.casefold()] += 1
-                number = "" if names[stem.casefold()] == 1 else f"-{names[stem.casefold()]}"
                 (explain / f"{stem}.heatmap{number}.png").write_bytes(result.heat)
             yield path, result
 
-    {"table": _table, "csv": _csv, "json": _json, "isic": _isic}[output](predictor, answers())
+    writers = {"table": _table, "csv": _csv, "json": _json, "isic": _isic}
+    writers[output](predictor, answers())
     if failed:
-        raise InputError(f"{len(failed)} of {len(files)} files could not be read, and have no prediction.")
+        raise InputError(f"{len(failed)} of {len(photos)} files could not be read, and have no prediction.")
 
 
 def _table(predictor: Predictor, answers: Answers) -> None:
@@ -79,7 +86,8 @@ def _json(predictor: Predictor, answers: Answers) -> None:
     model = {"model": predictor.model.name, "version": predictor.version}
     print("[", end="")
     for number, (path, answer) in enumerate(answers):
-        print("," * bool(number), json.dumps({"image": printable(path)} | answer.record() | model), sep="\n", end="")
+        separator = ",\n" if number else "\n"
+        print(separator + json.dumps({"image": printable(path)} | answer.record() | model), end="")
     print("\n]")
 
 
@@ -93,7 +101,8 @@ def _check_isic(predictor: Predictor, files: Sequence[Path]) -> None:
 
 def _isic(predictor: Predictor, answers: Answers) -> None:
     """The scorer takes the largest score as the label, so the scores carry the decision weights."""
-    writer, official = csv.writer(sys.stdout, lineterminator="\n"), set()
+    writer = csv.writer(sys.stdout, lineterminator="\n")
+    official = set()
     writer.writerow(["image", *map(str.upper, ISIC_2018)])
     weights = dict(zip(predictor.classes, predictor.model.decision_weights, strict=True))
     for path, answer in answers:

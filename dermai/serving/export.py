@@ -7,14 +7,15 @@ from pathlib import Path
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
 from dermai import NOTICE
+from dermai.catalogue import ARCHITECTURES
 from dermai.console import notice
 from dermai.data.diagnoses import full_name
-from dermai.data.download import CREDIT
+from dermai.data.sources.download import CREDIT
 from dermai.errors import InputError
-from dermai.models.backbones import ARCHITECTURES
-from dermai.models.runtime import check_against_keras
-from dermai.models.saved import MODEL_FILE, locator, write_model
-from dermai.serving.predictor import GENERATED, Predictor
+from dermai.inference.answer import GENERATED
+from dermai.inference.predictor import Predictor
+from dermai.inference.runtime import check_against_keras
+from dermai.inference.saved import MODEL_FILE, locator, write_model
 from dermai.serving.references import load_predictor
 
 
@@ -28,7 +29,7 @@ def export_model(folder: Path, ref: str | None) -> None:
         temporary = Path(name)
         for file in {file for item in (model, *model.members) for file in item.files()}:
             shutil.copyfile(predictor.locate(file), temporary / file)
-        gap = max(check_against_keras(network, locator([temporary])) for _, network in predictor.networks)
+        gap = max(check_against_keras(network, locator([temporary])) for _, network in model.networks)
         (temporary / "README.md").write_text(_card(predictor, gap), encoding="utf-8")
         for path in list(temporary.iterdir()):
             path.rename(folder / path.name)
@@ -38,15 +39,15 @@ def export_model(folder: Path, ref: str | None) -> None:
 
 def _card(predictor: Predictor, gap: float) -> str:
     metrics = {}
-    if predictor.run_id:
+    if predictor.stored.run_id:
         from dermai.tracking.store import open_store
 
-        metrics = open_store().get_run(predictor.run_id).data.metrics
+        metrics = open_store().get_run(predictor.stored.run_id).data.metrics
     environment = Environment(loader=PackageLoader("dermai.serving"), undefined=StrictUndefined, autoescape=True)
     return environment.get_template("card.md").render(
         model=predictor.model,
         version=predictor.version,
-        networks=predictor.networks,
+        networks=predictor.model.networks,
         metrics=metrics,
         gap=gap,
         architectures=ARCHITECTURES,

@@ -10,25 +10,25 @@ from mlflow import MlflowClient
 from dermai import NOTICE
 from dermai.console import notice, progress
 from dermai.data.diagnoses import code
+from dermai.data.inputs import file_photo
 from dermai.data.seen import was_seen
-from dermai.data.source import open_dataset
+from dermai.data.sources.dataset import open_dataset
 from dermai.data.split import find_groups
 from dermai.errors import InputError, raise_all
 from dermai.evaluation.bootstrap import estimate, lesion_weights
 from dermai.evaluation.metrics import measure, overall
 from dermai.files import value_digest
-from dermai.serving.predictor import GENERATED, Predictor
-from dermai.serving.references import load_predictor
+from dermai.inference.answer import GENERATED
+from dermai.inference.predictor import Predictor, all_readable
 from dermai.tracking.runs import Experiment, log
 from dermai.tracking.store import has_store, writing
 
 RESAMPLES = 1000
 
 
-def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -> dict[str, Any]:
-    predictor = load_predictor(ref)
+def evaluate_outside(predictor: Predictor, source: str | Path, labels: Path | None) -> dict[str, Any]:
     model = predictor.model
-    notice(NOTICE + f" {GENERATED}" * model.generated)
+    notice(f"{NOTICE} {GENERATED}" if model.generated else NOTICE)
     with open_dataset(source, labels) as dataset:
         table = dataset.table.assign(truth=_class_numbers(dataset.table["label"], model.classes))
         with np.load(predictor.locate(model.data.seen)) as fingerprints:
@@ -38,7 +38,8 @@ def evaluate_outside(source: str | Path, labels: Path | None, ref: str | None) -
             notice(f"Left out {len(left_out):,} images of lesions that the model was trained on: {', '.join(left_out)}")
         if table.empty:
             raise InputError("The model was trained on every one of these lesions, so nothing is left to score.")
-        answering = predictor.answer_all(table["image_id"].tolist(), lambda name: dataset.files[name].read())
+        photos = [file_photo(name, dataset.files[name].read) for name in table["image_id"]]
+        answering = all_readable(photos, predictor.answer_each(photos))
         answers = list(progress("Predicting", answering, total=len(table), unit="image"))
 
     probabilities = np.array([list(answer.probabilities.values()) for answer in answers])

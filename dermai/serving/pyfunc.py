@@ -5,9 +5,10 @@ from pathlib import Path
 import pandas as pd
 from mlflow.exceptions import MlflowException
 
+from dermai.data.inputs import as_photos
 from dermai.errors import InputError
-from dermai.models.saved import MODEL_FILE, read_model
-from dermai.serving.predictor import Predictor
+from dermai.inference.predictor import Predictor, StoredModel, all_readable
+from dermai.inference.saved import MODEL_FILE, read_model
 from dermai.tracking.registry import with_members
 
 
@@ -17,8 +18,8 @@ class ImageModel:
 
     def predict(self, images: pd.DataFrame) -> pd.DataFrame:
         """`images` has the bytes of image files in its column `image`."""
-        contents = images["image"].tolist()
-        answers = self.predictor.answer_all(range(len(contents)), contents.__getitem__)
+        photos = as_photos(map(bytes, images["image"]))
+        answers = all_readable(photos, self.predictor.answer_each(photos))
         try:
             return pd.DataFrame(answer.row() for answer in answers)
         except InputError as error:
@@ -28,4 +29,4 @@ class ImageModel:
 def _load_pyfunc(data_path: str) -> ImageModel:
     folder = Path(data_path).resolve()
     model = read_model(folder / MODEL_FILE)
-    return ImageModel(Predictor(model, with_members(folder, None), model.digest[:8]))
+    return ImageModel(Predictor(StoredModel(model, with_members(folder, None), model.digest[:8])))

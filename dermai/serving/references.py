@@ -4,8 +4,8 @@ from pathlib import Path
 from typing import Any
 
 from dermai.errors import InputError
-from dermai.models.saved import MODEL_FILE, read_model
-from dermai.serving.predictor import Predictor
+from dermai.inference.predictor import Predictor, StoredModel
+from dermai.inference.saved import MODEL_FILE, read_model
 from dermai.tracking.memo import recall, remember, store_stamp
 
 
@@ -13,20 +13,25 @@ def is_folder(ref: str | None) -> bool:
     return ref is not None and not ref.startswith("models:/") and (Path(ref, MODEL_FILE).exists() or "/" in ref)
 
 
-def load_predictor(ref: str | None) -> Predictor:
+def find_model(ref: str | None) -> StoredModel:
     if ref and is_folder(ref):
         if not Path(ref, MODEL_FILE).is_file():
             raise InputError(f"{ref} is not a folder from `dermai export`: it has no {MODEL_FILE}.")
         model = read_model(Path(ref, MODEL_FILE))
-        return Predictor(model, [Path(ref)], f"export {model.digest[:8]}")
+        return StoredModel(model, [Path(ref).resolve()], f"export {model.digest[:8]}")
     found = look_up(ref)
-    folders = list(map(Path, found["folders"]))
-    return Predictor(read_model(folders[0] / MODEL_FILE), folders, found["uri"], found["run_id"])
+    folders = [Path(folder) for folder in found["folders"]]
+    return StoredModel(read_model(folders[0] / MODEL_FILE), folders, found["uri"], found["run_id"])
+
+
+def load_predictor(ref: str | None) -> Predictor:
+    return Predictor(find_model(ref))
 
 
 def look_up(ref: str | None) -> Any:
     """A registered model's version, its run, and the folders of its own and its members' files."""
-    question, stamp = ["model", ref], store_stamp()
+    question = ["model", ref]
+    stamp = store_stamp()
     if (answer := recall(question, stamp)) is None:
         from dermai.tracking.registry import find, with_members
         from dermai.tracking.store import reading

@@ -19,9 +19,10 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 from dermai import NOTICE
 from dermai.console import notice
 from dermai.data.diagnoses import full_name
-from dermai.data.images import CORES, decode
+from dermai.data.images import decode
 from dermai.errors import InputError, LimitError
-from dermai.serving.predictor import Predictor
+from dermai.inference.predictor import Predictor
+from dermai.parallel import CORES, single_threaded_libraries
 from dermai.serving.references import is_folder, load_predictor, look_up
 
 MAX_UPLOAD_BYTES = 64 * 2**20
@@ -158,4 +159,5 @@ def run_server(ref: str | None, host: str, port: int) -> None:
     except OSError as error:
         raise InputError(f"Cannot listen on {host}:{port} ({error.strerror}). Choose another --port.") from error
     notice(f"Serving {app.state.predictor.model.name} ({app.state.predictor.version}) at http://{host}:{port}")
-    uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])
+    with single_threaded_libraries():
+        uvicorn.Server(uvicorn.Config(app, log_level="warning")).run([listener])

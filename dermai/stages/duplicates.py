@@ -6,7 +6,7 @@ from dermai.config import Config
 from dermai.data.duplicates import COLUMNS, find_duplicates
 from dermai.data.pack import Pack
 from dermai.data.tables import write_table
-from dermai.workspace import DUPLICATES, RAW
+from dermai.workspace.paths import DUPLICATES, RAW
 
 
 def run(config: Config) -> None:

@@ -1,57 +1,36 @@
 """Checks params.yaml before any work, and writes the stamps that the other stages depend on."""
 
-from collections.abc import Callable
-from functools import partial
+from contextlib import suppress
 from pathlib import Path
 
-from dermai.config import Config, Data
+from dermai.config import Config, read_yaml
 from dermai.console import notice
-from dermai.data.archives import neighbours, walk
-from dermai.data.download import NAMED_SOURCES
-from dermai.errors import InputError
-from dermai.files import read_json, value_digest, write_json
-from dermai.stamps import code_stamp, content_stamp, weights_stamp
-from dermai.workspace import REPORTS, STAMPS, STUDIES, check_outputs_are_ours, user_path
-
-STAGES = ("ingest", "duplicates", "split", "augment", "train", "calibrate", "ensemble", "tune", "evaluate", "report")
+from dermai.data.sources.stamp import source_stamp
+from dermai.files import read_json
+from dermai.inference.rules import find_rule
+from dermai.workspace.kept import RECIPE_FILE, keep_results, kept_folder
+from dermai.workspace.paths import check_outputs_are_ours
+from dermai.workspace.stage_stamps import write_stamps
+from dermai.workspace.upgrade import missing_entries
 
 
 def run(config: Config) -> None:
     check_outputs_are_ours(Path.cwd(), [config.data.source, config.data.labels])
-    for stage in (*STAGES, *STUDIES.values()):
-        write_json(STAMPS / "code" / stage, code_stamp(stage))
-    _stamp(STAMPS / "source", [config.data.source, config.data.labels], partial(_source_stamp, config.data))
-    for name, backbone in config.backbones.items():
-        _stamp(STAMPS / "weights" / name, backbone.weights, partial(weights_stamp, backbone))
-    results = [REPORTS / f"{study}{suffix}" for study in STUDIES.values() for suffix in (".csv", ".json")]
-    write_json(STAMPS / "studies", content_stamp(results, REPORTS))
+    for name, ensemble in config.ensembles.items():
+        find_rule(ensemble.rule, f"ensembles.{name}.rule in params.yaml")
+    if Path("dvc.yaml").exists() and missing_entries(read_yaml(Path("dvc.yaml"))):
+        notice("dvc.yaml is from an earlier release. Run `dermai init` to upgrade it; your edits are kept.")
+    keep_results(config.backbones)
+    if released := [name for name in config.backbones if _has_released_results(name)]:
+        from dermai.training.adoption import adopt_released_results  # it imports pandas and OpenVINO
+
+        with suppress(OSError, ValueError, KeyError):  # without the data that they came from, they are trained again
+            adopt_released_results(config, released)
+    write_stamps(config, lambda: source_stamp(config.data))
 
 
-def _stamp(path: Path, setting: object, compute: Callable[[], str]) -> None:
-    """A clone has the results but perhaps not the user's files, and then the recorded stamp stands."""
-    try:
-        write_json(path, {"setting": setting, "content": compute()})
-    except InputError as error:
-        if not path.exists() or read_json(path)["setting"] != setting:
-            raise
-        notice(f"{error} Going on with the results that came from it.")
-
-
-def _source_stamp(data: Data) -> str:
-    stamps = []
-    if data.source not in NAMED_SOURCES:
-        source = _existing("data.source", data.source)
-        stamps.append(
-            content_stamp(walk(source), source) if source.is_dir() else content_stamp([source], source.parent)
-        )
-    if data.labels:
-        labels = _existing("data.labels", data.labels)
-        stamps.append(content_stamp([labels, *neighbours(labels)], labels.parent))
-    return value_digest(stamps)
-
-
-def _existing(key: str, text: str) -> Path:
-    path = user_path(text)
-    if not path.exists():
-        raise InputError(f"{key} in params.yaml: there is no {path}.")
-    return path
+def _has_released_results(backbone: str) -> bool:
+    """Version 0.2.1 wrote its key as a bare string."""
+    with suppress(OSError, ValueError):
+        return isinstance(read_json(kept_folder(backbone) / RECIPE_FILE), str)
+    return False

@@ -5,7 +5,7 @@ from dermai.data.diagnoses import check_class_lists
 from dermai.data.pack import read_manifest
 from dermai.data.split import make_split
 from dermai.data.tables import read_table, write_table
-from dermai.workspace import DUPLICATES, RAW, SPLIT
+from dermai.workspace.paths import DUPLICATES, RAW, SPLIT
 
 
 def run(config: Config) -> None:

@@ -2,16 +2,16 @@
 
 from pathlib import Path
 
-from dermai.config import Config
+from dermai.config import PARAMS, Config
 from dermai.console import notice
 from dermai.files import read_json
-from dermai.stamps import content_stamp
 from dermai.tracking.memo import recall, remember, store_stamp
-from dermai.workspace import ENSEMBLES, NETWORKS, PARAMS, REPORT, REPORTS, SUMMARY, TUNED
+from dermai.workspace.paths import ENSEMBLES, NETWORKS, REPORT, REPORTS, SUMMARY, TUNED_FOLDER
+from dermai.workspace.stamps import content_stamp
 
 
 def run(config: Config) -> None:
-    files = [PARAMS, *(path for folder in (NETWORKS, ENSEMBLES, TUNED, REPORTS) for path in folder.rglob("*"))]
+    files = [PARAMS, *(path for folder in (NETWORKS, ENSEMBLES, TUNED_FOLDER, REPORTS) for path in folder.rglob("*"))]
     state = [str(Path.cwd()), content_stamp(files, Path())]
     if recall("tracked", store_stamp()) != state:
         from dermai.tracking.reports import track_report, track_studies

@@ -9,14 +9,14 @@ import pandas as pd
 from mlflow import MlflowClient
 
 from dermai import NOTICE
-from dermai.config import Config, load_config
+from dermai.config import PARAMS, Config, load_config
 from dermai.console import notice
 from dermai.data.diagnoses import match_classes
 from dermai.data.tables import read_table
 from dermai.errors import Refusal
 from dermai.evaluation.bootstrap import estimate, lesion_weights
-from dermai.evaluation.metrics import confusion, label_metrics
-from dermai.models.saved import SavedModel
+from dermai.inference.saved import SavedModel
+from dermai.scores import confusion, label_metrics, rank_key
 from dermai.tracking.models import add_version
 from dermai.tracking.registry import (
     CHAMPION,
@@ -28,7 +28,7 @@ from dermai.tracking.registry import (
     find,
 )
 from dermai.tracking.store import git_value, writing
-from dermai.workspace import PARAMS, require_root
+from dermai.workspace.paths import require_root
 
 HISTORY = "champions"
 
@@ -75,11 +75,11 @@ def rollback(reason: str | None, say: Say) -> None:
 def _best(client: MlflowClient) -> Registered:
     """As the leaderboard ranks them: on the validation images that all share, and the simpler model on a tie."""
 
-    def rank(item: Registered) -> tuple[float, int]:
+    def rank(item: Registered) -> tuple[float, int, str]:
         score = client.get_run(str(item.version.run_id)).data.metrics["val_balanced_accuracy"]
-        return score, -max(len(item.model.members), 1)
+        return rank_key(score, len(item.model.networks), item.model.name)
 
-    return max(current_models(client).values(), key=rank, default=None) or find(client, None)
+    return min(current_models(client).values(), key=rank, default=None) or find(client, None)
 
 
 def _check_floor(model: SavedModel, config: Config, say: Say) -> None:

@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dermai.files import read_json, value_digest, write_json
-from dermai.workspace import STORE, TRACKING_SERVER, find_root, scratch
+from dermai.workspace.paths import STORE, TRACKING_SERVER, find_root, scratch
 
 SQLITE_HEADER = 100  # it counts the commits, in case two fall within one tick of the file's clock
 

@@ -18,12 +18,23 @@ from mlflow.types import ColSpec, Schema
 from dermai import NOTICE
 from dermai.data.tables import ANSWER_COLUMNS, write_table
 from dermai.files import write_json
-from dermai.models.saved import MODEL_FILE, Locator, SavedModel, write_model
-from dermai.stamps import PACKAGE
+from dermai.inference.saved import MODEL_FILE, Locator, SavedModel, write_model
 from dermai.tracking.registry import CURRENT, MEMBERS_FILE, VALIDATION_FILE, aliased, registered_name
+from dermai.workspace.paths import PACKAGE
 
 # DermAI's code travels with the model: the name `dermai` on PyPI is not ours.
-REQUIREMENTS = ("mlflow", "numpy", "opencv-python-headless", "openvino", "pandas", "pillow", "pydantic")
+REQUIREMENTS = (
+    "mlflow",
+    "numpy",
+    "opencv-python-headless",
+    "openvino",
+    "pandas",
+    "pillow",
+    "pydantic",
+    "ruamel.yaml",
+    "threadpoolctl",
+)
+CARRIED_FOLDERS = ("workspace", "data", "inference", "tracking", "serving")
 
 # Given an example, MLflow would load every model once more to try it.
 warnings.filterwarnings("ignore", ".*An input example was not provided")
@@ -36,15 +47,17 @@ def log_model(
     outputs: list[Any] = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
     outputs += [ColSpec(kind, name) for name, kind in ANSWER_COLUMNS.items()]
     with tempfile.TemporaryDirectory() as temporary, mlflow.start_run(run_id):
-        bundle, code = Path(temporary, "model"), Path(temporary, "dermai")
+        bundle = Path(temporary, "model")
+        code = Path(temporary, "dermai")
         write_model(bundle / MODEL_FILE, model)
         write_table(bundle / VALIDATION_FILE, validation)
         write_json(bundle / MEMBERS_FILE, {member.name: logged[member.name] for member in model.members})
         for name in set(model.files()):
             (bundle / name).symlink_to(locate(name).resolve())  # MLflow copies what a link points to
-        shutil.copytree(
-            PACKAGE, code, ignore=shutil.ignore_patterns("__pycache__", "pipelines", "stages", "evaluation")
-        )
+        for folder in CARRIED_FOLDERS:
+            shutil.copytree(PACKAGE / folder, code / folder, ignore=shutil.ignore_patterns("__pycache__"))
+        for module in PACKAGE.glob("*.py"):
+            shutil.copy(module, code)
         info = mlflow.pyfunc.log_model(
             name=model.name,
             loader_module="dermai.serving.pyfunc",

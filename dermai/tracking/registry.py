@@ -15,8 +15,8 @@ from mlflow.exceptions import MlflowException
 
 from dermai.errors import InputError
 from dermai.files import read_json
-from dermai.models.saved import MODEL_FILE, SavedModel, read_model
-from dermai.workspace import user_cache
+from dermai.inference.saved import MODEL_FILE, SavedModel, read_model
+from dermai.workspace.paths import user_cache
 
 CHAMPION_MODEL, CHAMPION = "dermai", "champion"
 CURRENT = "current"

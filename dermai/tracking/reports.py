@@ -6,10 +6,10 @@ from mlflow import MlflowClient
 from dermai.config import Config
 from dermai.evaluation.metrics import HEADLINE
 from dermai.files import file_digest, value_digest
-from dermai.stamps import current_study
 from dermai.tracking.roster import origin_tags
 from dermai.tracking.runs import Experiment, log
-from dermai.workspace import LEADERBOARD, PUBLICATION, REPORT, REPORTS
+from dermai.workspace.paths import LEADERBOARD, PUBLICATION, REPORT, REPORTS
+from dermai.workspace.stamps import current_study
 
 
 def track_report(config: Config, client: MlflowClient) -> None:
@@ -27,7 +27,7 @@ def track_studies(config: Config, client: MlflowClient) -> None:
         for (protocol, model), seeds in pd.read_csv(path).groupby(["protocol", "model"], sort=False):
             if (key := value_digest(file_digest(path), protocol, model)) not in experiment.runs:
                 leaky = protocol != "lesion"
-                name = f"{'LEAKY ' * leaky}{model} by {protocol} protocol"
+                name = f"{'LEAKY ' if leaky else ''}{model} by {protocol} protocol"
                 with experiment.new_run(key, name, {"leaky": str(leaky).lower()}) as run_id:
                     metrics = {f"claimed_{metric}": seeds[metric].mean() for metric in HEADLINE}
                     metrics |= seeds.filter(like="unseen_").mean().to_dict()

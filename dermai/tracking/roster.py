@@ -12,18 +12,19 @@ from dermai.config import Config, read_yaml
 from dermai.console import progress
 from dermai.data.tables import read_table
 from dermai.ensembles.scored import model_folders
+from dermai.evaluation.summary import read_summary
 from dermai.files import file_digest, read_json, value_digest
-from dermai.models.saved import SavedModel, locator, read_model
+from dermai.inference.saved import SavedModel, locator, read_model
 from dermai.tracking.models import log_model, register_version
 from dermai.tracking.registry import CURRENT, current_models, registered_name
 from dermai.tracking.runs import Experiment, log
 from dermai.tracking.store import EXPERIMENT, git_value
-from dermai.workspace import (
+from dermai.training.trained import read_trained
+from dermai.workspace.paths import (
     FIGURES,
     LEADERBOARD,
     NETWORKS,
     SPLIT,
-    SUMMARY,
     TABLES,
     TRAINED,
     is_temporary_copy,
@@ -34,11 +35,14 @@ MODEL_ID, RESULTS = "dermai.model_id", "dermai.results"
 
 
 def track_models(config: Config, client: MlflowClient) -> None:
-    experiment, folders = Experiment(client, EXPERIMENT), model_folders(config)
+    experiment = Experiment(client, EXPERIMENT)
+    folders = model_folders(config)
     logged: dict[str, str] = {}
     mlflow.set_experiment(experiment_id=experiment.id)
     locate = locator([NETWORKS, *(TRAINED / name for name in config.backbones)])
-    scores, origin, keys = _scores(), origin_tags(), set()
+    scores = _scores()
+    origin = origin_tags()
+    keys = set()
     groups = read_table(SPLIT)[["image_id", "group"]]
     for name, folder in progress("Tracking", folders.items(), unit="model"):
         model = read_model(folder / f"{name}.json")
@@ -49,11 +53,12 @@ def track_models(config: Config, client: MlflowClient) -> None:
             with experiment.new_run(key, name, tags) as run_id:
                 answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
                 model_id = log_model(run_id, model, locate, answers.merge(groups), logged)
-                log(client, run_id, _curves(config, model), _params(model), {MODEL_ID: model_id})
+                log(client, run_id, _curves(model), _params(model), {MODEL_ID: model_id})
                 if (trials := folder / f"{name}.trials.json").exists():
                     _log_trials(client, run_id, pd.DataFrame(read_json(trials)))
         found = experiment.runs[key]
-        run_id, logged[name] = found.info.run_id, found.data.tags[MODEL_ID]
+        run_id = found.info.run_id
+        logged[name] = found.data.tags[MODEL_ID]
         figures = FIGURES / "models" / name
         results = value_digest(scores[name], [file_digest(path) for path in sorted(figures.iterdir())])
         if found.data.tags.get(RESULTS) != results:
@@ -77,7 +82,8 @@ def _scores() -> dict[str, dict[str, float]]:
     board = read_table(LEADERBOARD).set_index("model").drop(columns=["family", "networks"]).apply(pd.to_numeric)
     board = board.rename(columns=lambda name: name if name.startswith("val_") else f"test_{name}")
     scores = {str(name): row.dropna().to_dict() for name, row in board.iterrows()}
-    part, classes = read_json(SUMMARY)["part"], read_table(TABLES / "per_class.csv")
+    part = read_summary().part
+    classes = read_table(TABLES / "per_class.csv")
     for row in classes[(classes["metric"] == "sensitivity") & (classes["value"] != "")].to_dict("records"):
         scores[row["model"]][f"{part}_sensitivity_{row['class']}"] = float(row["value"])
     return scores
@@ -98,11 +104,11 @@ def _params(model: SavedModel) -> dict[str, Any]:
     return model.settings | {f"weight_{member.name}": round(weight, 4) for member, weight in weights}
 
 
-def _curves(config: Config, model: SavedModel) -> dict[str, list[float]]:
-    if not model.network:
+def _curves(model: SavedModel) -> dict[str, list[float]]:
+    if not model.backbone:
         return {}
-    head, backbone = config.networks[model.name]
-    return pd.DataFrame(read_json(TRAINED / backbone / f"{head}.json")["curves"]).add_prefix("epoch_").to_dict("list")
+    curves = read_trained(TRAINED / model.backbone, model.family).curves
+    return pd.DataFrame(curves).add_prefix("epoch_").to_dict("list")
 
 
 def _log_trials(client: MlflowClient, run_id: str, trials: pd.DataFrame) -> None:

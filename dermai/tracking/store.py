@@ -20,7 +20,7 @@ from sqlalchemy import URL
 from dermai.console import notice
 from dermai.errors import InputError
 from dermai.files import replacing
-from dermai.workspace import STORE, TRACKING_SERVER, find_root, require_root
+from dermai.workspace.paths import STORE, TRACKING_SERVER, find_root, require_root
 
 EXPERIMENT = "dermai"
 # MLflow keeps absolute paths in these columns.

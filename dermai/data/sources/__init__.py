@@ -1,0 +1,1 @@
+"""Reading labelled images as people download or keep them."""

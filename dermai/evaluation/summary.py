@@ -1,0 +1,100 @@
+"""Scores a roster, and writes the leaderboard and the tables that the report and MLflow read."""
+
+import pandas as pd
+
+from dermai.data.tables import write_table
+from dermai.evaluation import tables
+from dermai.evaluation.curves import RATES, Answers, mean_roc
+from dermai.evaluation.paper import METRICS, claims
+from dermai.evaluation.results import Results
+from dermai.evaluation.statistics import comparisons
+from dermai.files import read_json, write_json
+from dermai.inference.saved import Provenance, Record
+from dermai.workspace.paths import LEADERBOARD, REPORTS, SUMMARY, TABLES, predictions_file
+
+DVC_METRICS = ("balanced_accuracy", "accuracy", "auc")
+
+
+class Summary(Record):
+    best: str
+    part: str
+    """`test`, or `val` while test scoring is off. The next two count that part."""
+    images: int
+    lesions: int
+    validation_images: int
+    resamples: int
+    classes: list[str]
+    malignant: list[str]
+    data: Provenance
+    patients: bool
+    """Whether the labels have patient ids."""
+    random_weights: bool
+    members: dict[str, list[str]]
+    rules: dict[str, str | None]
+
+
+def read_summary() -> Summary:
+    return Summary.model_validate(read_json(SUMMARY))
+
+
+def write_results(validation: Results, test: Results | None) -> None:
+    shown = test or validation
+    leaderboard = tables.leaderboard(validation, test)
+    best = leaderboard.iloc[0]
+    write_table(LEADERBOARD, leaderboard)
+    (REPORTS / "predictions").mkdir(exist_ok=True)
+    for results in filter(None, (validation, test)):
+        for name in results.roster:
+            write_table(predictions_file(name, results.part), tables.predictions(results, name))
+    for name, table in _report_tables(shown, leaderboard).items():
+        write_table(TABLES / f"{name}.csv", table)
+    _write_for_dvc(shown, best)
+    write_json(SUMMARY, _summary(shown, validation, best["model"]).model_dump())
+
+
+def _report_tables(shown: Results, leaderboard: pd.DataFrame) -> dict[str, pd.DataFrame]:
+    claimed = [{"model": name} | values for name, item in shown.roster.items() if (values := claims(item.model))]
+    return {
+        "intervals": tables.intervals(shown),
+        "per_class": tables.per_class(shown),
+        "per_lesion": tables.per_lesion(shown),
+        "families": tables.families(shown),
+        "comparisons": comparisons(shown, leaderboard["model"].tolist()),
+        "reliability": tables.reliability(shown),
+        "misclassification": tables.misclassification(shown),
+        "subgroups": tables.subgroups(shown, leaderboard["model"].iloc[0]),
+        "paper": pd.DataFrame(claimed, columns=["model", *METRICS]),
+    }
+
+
+def _write_for_dvc(shown: Results, best: pd.Series) -> None:
+    """What `dvc plots` and `dvc metrics` show."""
+    answers = tables.predictions(shown, best["model"])
+    sensitivities, _ = mean_roc([Answers.from_table(answers)])
+    write_table(REPORTS / "plots/best.csv", answers[["label", "predicted"]])
+    write_table(
+        REPORTS / "plots/roc.csv", pd.DataFrame({"false_positive_rate": RATES, "mean_sensitivity": sensitivities})
+    )
+    metrics = {f"val_{name}": best[f"val_{name}"] for name in DVC_METRICS}
+    metrics |= {f"test_{name}": best[name] for name in DVC_METRICS}
+    defined = {name: round(value, 4) for name, value in metrics.items() if pd.notna(value)}
+    write_json(REPORTS / "metrics.json", {"best_model": best["model"]} | defined)
+
+
+def _summary(shown: Results, validation: Results, best: str) -> Summary:
+    models = {name: item.model for name, item in shown.roster.items()}
+    return Summary(
+        best=best,
+        part=shown.part,
+        images=len(shown.images),
+        lesions=shown.images["lesion_id"].nunique(),
+        validation_images=len(validation.images),
+        resamples=shown.settings.resamples,
+        classes=shown.classes,
+        malignant=[shown.classes[index] for index in shown.malignant],
+        data=models[best].data,
+        patients="patient_id" in shown.images,
+        random_weights=any(model.settings.get("weights") == "random" for model in models.values()),
+        members={name: [member.name for member in model.members] for name, model in models.items()},
+        rules={name: model.rule for name, model in models.items()},
+    )

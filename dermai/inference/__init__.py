@@ -1,0 +1,1 @@
+"""The saved format, and all that turns a picture into an answer. Nothing here imports Keras."""

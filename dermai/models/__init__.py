@@ -1,1 +1,0 @@
-"""Networks: backbones, heads, training and the saved format."""

@@ -1,0 +1,1 @@
+"""Building networks in Keras, loading their weights, and writing them as ONNX."""

@@ -1,0 +1,22 @@
+# dermai init --preset quick --data SOURCE && dvc repro
+# One frozen backbone with one head, for your own images. `--backbone NAME` picks another. See docs/results.md.
+preset: quick
+data: {source: ham10000}
+split: {folds: 5}
+augment: {per_class: 0}
+train:
+  heads: [tl]
+  pooling: moments
+  components: 512
+  views: 1280
+  units: [256]
+  batch_size: 128
+  learning_rate: 0.002
+  weight_decay: 1.0
+backbones:
+  dinov2_small: {weights: hub, input_size: 224}
+ensembles: {}
+tune: {trials: 0}
+decision: {prior_power: 0.65, critical_sensitivity: 0.82}
+studies:
+  leakage: {backbones: [dinov2_small], input_size: 112, seeds: 3}
