@@ -23,7 +23,9 @@ stages:
     cmd: dermai stage split
     params: [split, decision.critical, evaluate.malignant]
     deps: [data/raw, data/duplicates.csv, stamps/code/split]
-    outs: [data/split.csv]
+    outs:
+      - data/split.csv
+      - data/places.csv: {cache: false, persist: true}  # commit it: it keeps each image in its part and fold
 
   augment:
     cmd: dermai stage augment

@@ -1,10 +1,15 @@
 # DermAI's settings. Change one and run `dvc repro`: only what depends on it runs again.
-# `dermai init --preset NAME` switches to demo, standard, hub, paper or best.
+# `dermai init --preset NAME` switches to demo, quick, standard, hub, paper or best.
 preset: demo
 
 data:
   source: generated  # generated, ham10000 (a 2.8 GB download), a folder or a zip
   labels: null  # a label table; null finds one in the source, or takes the folders' names
+  label_column: null  # null finds it; `folder` takes the folders' names
+  image_column: null  # null finds the column that names the files
+  map: {}  # new names for labels, as in {Melanoma in situ: melanoma}
+  where: {}  # only rows with these values, as in {image_type: dermoscopic}; a column that ends in ! leaves them out
+  more: []  # further sources, each with the keys above and an optional name
   generated_lesions: 600
 
 split:
@@ -12,6 +17,8 @@ split:
   test_share: 0.2
   folds: 3  # within the training part
   find_duplicates: true  # also keep photos together that look like one lesion under two ids
+  use_given: true  # follow a source's own split, if it has a test part
+  hold_out: null  # a source or clinic that is the whole test part
 
 augment:
   seed: 0
@@ -22,10 +29,14 @@ augment:
 train:
   mode: frozen  # frozen, or finetune
   heads: [tl, aetl]
+  framing: lesion  # lesion: a square on the lesion, inside the lit field; or centre: the central square
+  white_balance: true  # give every picture the same light
   depths: all  # features from all tapped stages, or from the last
   pooling: mean  # mean, or moments: also the mean of the centre, and the deviation of the centre and the whole
   components: 64  # frozen: principal components that the head sees
-  views: 0  # frozen: random views of this many images teach the head to ignore framing, light and compression
+  views: 256  # frozen: random views of this many images teach the head to ignore framing, light and compression
+  view_range: wide  # wide: as different as other clinics' cameras; or narrow
+  kernel_share: 0.5  # frozen: this share of the logits comes from kernel ridge regression, the rest from the layers below
   units: [128]
   dropout: 0.5
   epochs: 12
@@ -34,6 +45,7 @@ train:
   schedule: cosine  # cosine, or constant
   weight_decay: 0.1
   class_weight_power: 0.5  # an image weighs (its class's size) ^ -power
+  source_weight_power: 0.5  # and (its source's size) ^ -power
   stages: null  # finetune: how many top stages learn; null: the whole network
   warm_start: false  # finetune: start from a head fitted on the frozen trunk, and keep batch-norm statistics
   fresh_views: false  # finetune: a new random view of each image every time
@@ -43,7 +55,7 @@ train:
   seed: 0
 
 # weights: random, keras (Keras's download), hub (Hugging Face) or the path of a file.
-# A row whose name is not an architecture's says `architecture: NAME`.
+# A row whose name is not an architecture's says `architecture:` and a name, timm/NAME or an ONNX file.
 backbones:
   resnet101: {weights: random, input_size: 48}
   mobilenet: {weights: random, input_size: 64}
@@ -68,14 +80,15 @@ ensembles:
     members: [aetl-resnet101, aetl-mobilenet, aetl-inception_v3, aetl-efficientnet_b3, aetl-efficientnet_b7, aetl-densenet201]
 
 tune:
-  trials: 30  # for each weighted ensemble and for `tuned`
+  trials: 30  # for each weighted ensemble and for `tuned`; 0 builds no `tuned`
   seed: 0
 
 decision:
   prior_power: 0.5  # label = largest probability / (class share ^ power); 0 favours accuracy, 1 balanced accuracy
   critical: [melanoma, malignant]  # classes that must not be missed; names that the data lacks are passed over
-  critical_sensitivity: 0.7  # their weight is raised, at most threefold, until validation sensitivity reaches this
+  critical_sensitivity: 0.7  # their weight is raised until validation sensitivity reaches this
   coverage: 0.95  # how often each class must stay among the diagnoses that are not ruled out
+  critical_coverage: 0.99  # the same for a critical class
 
 evaluate:
   test: true  # false scores nothing on the test part, while you explore
@@ -98,3 +111,6 @@ studies:
     epochs: 12
   training_size:
     folds: [2, 4, 5, 10]
+  clinics:
+    backbone: null  # null: the first
+    min_images: 100  # a smaller clinic is trained on, but not held out

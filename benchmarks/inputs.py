@@ -8,9 +8,10 @@ import cv2
 from ruamel.yaml import YAML
 
 from benchmarks.measure import contender, run
+from dermai.config import Split, typed_source
 from dermai.data.images import decode, encode_jpeg
+from dermai.data.placement import place_images
 from dermai.data.sources.dataset import open_dataset
-from dermai.data.split import make_split
 from dermai.parallel import map_images
 
 FULL_SIZE = (600, 450)
@@ -28,8 +29,8 @@ class Inputs:
     def _write_files(self, data: Path) -> None:
         """From the training part alone, so that no benchmark looks at the test part. A fifth is held out."""
         self.images.mkdir(parents=True, exist_ok=True)
-        with open_dataset(data) as dataset:
-            whole = make_split(dataset.table, 0.2, 5, 0)
+        with open_dataset([typed_source(data)]) as dataset:
+            whole = place_images(dataset.table, Split(seed=0, test_share=0.2, folds=5, find_duplicates=False)).split
             chosen = whole[whole["part"] == "train"].sample(frac=1, random_state=0).groupby("label").head(PER_CLASS)
 
             def write(name: str) -> None:

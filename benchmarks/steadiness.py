@@ -42,8 +42,8 @@ labels = number_classes(split)[1][rows]
 
 def answer_images(images, predictor=predictor):
     """Probabilities and labels, from the first fold's models."""
-    extracted = list(map_images(predictor.extract, images))
-    probabilities = predictor.combine(predictor.member_probabilities(extracted, folds=slice(1)))
+    extracted = list(map_images(predictor.extractor.extract, images))
+    probabilities = predictor.combine(predictor.member_probabilities(extracted, folds=slice(1)), extracted)
     return probabilities, decide(model.decision_weights, probabilities)
 
 

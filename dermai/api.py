@@ -12,13 +12,16 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dermai.config import PARAMS, named_or_path
+from dermai.config import PARAMS, Source, typed_source
+from dermai.console import notice
+from dermai.data.images import IMAGE_SUFFIXES, decode
 from dermai.data.inputs import Photo, as_photos
 from dermai.data.sources.in_memory import one_for_each, write_source
 from dermai.errors import InputError
 from dermai.files import file_digest, value_digest
-from dermai.inference.answer import Answer
+from dermai.inference.answer import Answer, Pictures
 from dermai.inference.predictor import Predictor, all_readable
+from dermai.serving.batch import warn_of_another_clinic
 from dermai.serving.references import find_model
 from dermai.workspace.init import init_workspace
 from dermai.workspace.paths import LEADERBOARD, REPORT, find_root, using_workspace
@@ -31,6 +34,9 @@ GIVEN_IMAGES = "given-images"
 
 class Model(Predictor):
     """A trained model. `images` is one or many of: a path, a folder, bytes, a PIL image, or an RGB array."""
+
+    comparison: dict[str, Any] | None = None
+    """On what `adapt` returns: its scores beside its parent's."""
 
     def __init__(self, ref: PathText | None = None, folder: PathText | None = None) -> None:
         with using_workspace(Path(folder).resolve() if folder else None):
@@ -48,6 +54,7 @@ class Model(Predictor):
         photos = as_photos(images)
         groups = _positions_by_lesion(lesions, photos)
         results = list(self.answer_each(photos))
+        warn_of_another_clinic(sum(isinstance(item, Answer) and item.unfamiliar for item in results), len(results))
         rows = []
         for lesion, positions in groups.items():
             row = {"lesion": lesion, "image": "|".join(photos[position].name for position in positions)}
@@ -71,12 +78,40 @@ class Model(Predictor):
         )
         return features if lesions is None else np.array([features[positions].mean(0) for positions in groups.values()])
 
-    def evaluate(self, source: Any, labels: Any = None, lesions: Any = None) -> dict[str, Any]:
-        """What `dermai evaluate --json` prints. `source` is as on the command line, or images with their `labels`."""
+    def segment(self, images: Any) -> list[np.ndarray]:
+        """For each image, a mask of its size that is True on the lesion."""
+        photos = as_photos(images)
+        answers = all_readable(photos, self.answer_each(photos, Pictures(mask=True)))
+        return [decode(answer.mask or b"")[..., 0] > 0 for answer in answers]
+
+    def evaluate(
+        self, source: Any, labels: Any = None, lesions: Any = None, *, report: PathText | None = None, **options: Any
+    ) -> dict[str, Any]:
+        """What `dermai evaluate --json` prints. `source`, `labels`, `lesions` and `options` are as for `train`."""
         from dermai.serving.outside import evaluate_outside
 
-        with using_workspace(self.workspace), _as_source(source, labels, lesions) as (place, table):
-            return evaluate_outside(self, place, table)
+        with using_workspace(self.workspace), _as_source(source, labels, lesions, options) as outside:
+            return evaluate_outside(self, outside, Path(report) if report else None)
+
+    def adapt(
+        self,
+        source: Any,
+        labels: Any = None,
+        lesions: Any = None,
+        *,
+        name: str | None = None,
+        sensitivity: float | None = None,
+        **options: Any,
+    ) -> "Model":
+        """A model for this clinic, as from `dermai adapt`. Its `comparison` is what that prints with --json."""
+        from dermai.serving.adapt import adapt_model, describe_adaptation
+
+        with using_workspace(self.workspace), _as_source(source, labels, lesions, options) as local:
+            result = adapt_model(self, local, name, sensitivity)
+        notice(describe_adaptation(result))
+        adapted = Model(result["version"], self.workspace)
+        adapted.comparison = result
+        return adapted
 
 
 @dataclass(frozen=True)
@@ -112,20 +147,31 @@ def train(
     labels: Any = None,
     lesions: Any = None,
     backbone: str | None = None,
+    **options: Any,
 ) -> Result:
     """`dermai init` and `dvc repro` in `folder`. The default preset is `quick`, or that of an existing workspace.
 
-    `source` is as on the command line, or images with a list of their `labels` and, if known, their `lesions`.
+    `source` is as on the command line, with `labels` as its table and the `options` `label_column`, `image_column`,
+    `map` and `where`. It may be a list of sources, each a path or a dict of these keys. Or it holds images, with a
+    list of their `labels` and, if known, their `lesions`.
     """
     root = Path(folder).expanduser().resolve()
     if preset is None and not (root / PARAMS).exists():
         preset = "quick"
-    with _as_source(source, labels, lesions) as (place, table):
-        if _is_list(labels):
-            place = _keep_images(Path(place), root)
-        init_workspace(root, preset, place, table, backbone)
+    if labels is None and isinstance(source, list | tuple) and all(map(_is_source, source)):
+        sources = [typed_source(**options | (item if isinstance(item, dict) else {"source": item})) for item in source]
+    else:
+        with _as_source(source, labels, lesions, options) as one:
+            sources = [one.with_paths(lambda path: _keep_images(Path(path), root)) if _is_list(labels) else one]
+    init_workspace(root, preset, sources, backbone=backbone)
     reproduce(root)
     return Result(root)
+
+
+def _is_source(item: Any) -> bool:
+    return isinstance(item, dict) or (
+        isinstance(item, str | os.PathLike) and Path(item).suffix.lower() not in IMAGE_SUFFIXES
+    )
 
 
 def _is_list(labels: Any) -> bool:
@@ -133,13 +179,14 @@ def _is_list(labels: Any) -> bool:
 
 
 @contextmanager
-def _as_source(source: Any, labels: Any, lesions: Any) -> Iterator[tuple[str | Path, Path | None]]:
-    """A source and its label table. Images that come with a list of labels are written to a temporary folder."""
+def _as_source(source: Any, labels: Any, lesions: Any, options: dict[str, Any]) -> Iterator[Source]:
+    """Images that come with a list of labels are written to a temporary folder."""
     if _is_list(labels):
         with tempfile.TemporaryDirectory() as temporary:
-            yield write_source(Path(temporary, GIVEN_IMAGES), source, labels, lesions), None
+            written = write_source(Path(temporary, GIVEN_IMAGES), source, labels, lesions)
+            yield typed_source(written, **{"name": GIVEN_IMAGES} | options)
     elif isinstance(source, str | os.PathLike) and lesions is None:
-        yield named_or_path(source), Path(labels).expanduser() if labels else None
+        yield typed_source(source, labels, **options)
     else:
         raise InputError("Give `labels`, a list with one for each image, or a folder or zip that holds its labels.")
 

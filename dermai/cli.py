@@ -5,12 +5,14 @@ import json
 import sys
 from enum import StrEnum
 from pathlib import Path
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
+from typer.core import TyperCommand
 
 from dermai import NOTICE
 from dermai.errors import InputError, Refusal
+from dermai.flags import SOURCE_FLAGS, sources_from_flags
 
 app = typer.Typer(
     help=f"Train, compare, promote and use skin-lesion classifiers. {NOTICE}",
@@ -21,8 +23,16 @@ app = typer.Typer(
 )
 
 SOURCES = "generated, ham10000, isic2018-test, a folder or a zip."
-Source = Annotated[str, typer.Argument(help=SOURCES)]
-Labels = Annotated[Path | None, typer.Option(help="The label table, if it is not in the source.")]
+SourcePath = Annotated[str, typer.Argument(metavar="SOURCE", help=SOURCES)]
+Labels = Annotated[list[str] | None, typer.Option(metavar="FILE", help="The label table, if it is not in the source.")]
+LabelColumn = Annotated[
+    list[str] | None, typer.Option(metavar="NAME", help="The column of labels, or `folder` for the folders' names.")
+]
+ImageColumn = Annotated[list[str] | None, typer.Option(metavar="NAME", help="The column that names the images.")]
+Renames = Annotated[list[str] | None, typer.Option("--map", metavar="OLD=NEW", help="Rename a label. Repeatable.")]
+Filters = Annotated[
+    list[str] | None, typer.Option(metavar="COLUMN=VALUE", help="Read only such rows; != leaves them out. Repeatable.")
+]
 Model = Annotated[
     str | None, typer.Option(help="A model's name, a models:/ URI or an exported folder. Default: the champion.")
 ]
@@ -40,52 +50,76 @@ class Format(StrEnum):
 class Study(StrEnum):
     leakage = "leakage"
     training_size = "training-size"
+    clinics = "clinics"
 
 
-def _source(text: str) -> str | Path:
-    from dermai.config import named_or_path
+class ReadsSources(TyperCommand):
+    """Keeps the options of sources in the order typed, as `context.obj`: each belongs to the --data before it."""
 
-    return named_or_path(text)
+    def parse_args(self, context: Any, arguments: list[str]) -> list[str]:
+        values, _, order = self.make_parser(context).parse_args(list(arguments))
+        flags = {option.name: option.opts[0] for option in order if option.opts[0] in SOURCE_FLAGS}
+        context.obj = [(flags[option.name], values[option.name].pop(0)) for option in order if option.name in flags]
+        return super().parse_args(context, arguments)
 
 
-@app.command()
+@app.command(cls=ReadsSources)
 def init(
+    context: typer.Context,
     folder: Annotated[Path, typer.Argument(metavar="[DIR]")] = Path(),
     preset: Annotated[
-        str | None,
-        typer.Option(help="demo, quick, standard, hub, paper or best. Default: demo, or hub if --data is given."),
+        str | None, typer.Option(help="demo, quick, standard, hub, paper or best. Default: demo, or hub with --data.")
     ] = None,
-    data: Annotated[str | None, typer.Option(help=SOURCES)] = None,
-    labels: Labels = None,
     backbone: Annotated[
         str | None, typer.Option(help="Train this one alone: an architecture's name, timm/NAME or an ONNX file.")
     ] = None,
+    data: Annotated[
+        list[str] | None, typer.Option(metavar="SOURCE", help=f"{SOURCES} Repeatable; a source's options follow it.")
+    ] = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    renames: Renames = None,
+    where: Filters = None,
+    new_split: Annotated[
+        bool, typer.Option("--new-split", help="Forget where images were placed, and split afresh.")
+    ] = False,
 ) -> None:
     """Make a workspace, switch this one to another preset or data, or upgrade it."""
     import shlex
 
+    from dermai.data.sources.preview import preview_labels
     from dermai.workspace.init import init_workspace
 
-    init_workspace(folder, preset, _source(data) if data else None, labels, backbone)
+    shared, sources = sources_from_flags(context.obj)
+    config = init_workspace(folder, preset, sources, changes=shared, backbone=backbone, new_split=new_split)
+    if context.obj:
+        preview_labels(config, folder)
     change = "" if folder.resolve() == Path.cwd() else f"cd {shlex.quote(str(folder))} && "
     typer.echo(f"Ready. Next: {change}dvc repro", err=True)
 
 
-@app.command()
-def check(source: Source, labels: Labels = None, as_json: AsJson = False) -> None:
-    """Read a data set as training would, and say what is in it or what is wrong."""
-    from dermai.data.sources.dataset import open_dataset
+def _read_as(context: typer.Context, *paths: str) -> list[Any]:
+    """These sources, each with all of the command's options for sources."""
+    return sources_from_flags([*context.obj, *(("--data", path) for path in paths)])[1]
 
-    with open_dataset(_source(source), labels) as dataset:
-        table = dataset.table
-    classes = table["label"].value_counts().sort_index().to_dict()
-    lesions = table["lesion_id"].nunique()
-    columns = [column for column in table.columns if column != "pixel_hash"]
-    if as_json:
-        print(json.dumps({"images": len(table), "lesions": lesions, "classes": classes, "columns": columns}))
-    else:
-        print(f"{len(table):,} images of {lesions:,} lesions, with {', '.join(columns)}")
-        print(*(f"{count:>8,}  {name}" for name, count in classes.items()), sep="\n")
+
+@app.command(cls=ReadsSources)
+def check(
+    context: typer.Context,
+    sources: Annotated[list[str], typer.Argument(metavar="SOURCE...", help=SOURCES)],
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    renames: Renames = None,
+    where: Filters = None,
+    as_json: AsJson = False,
+) -> None:
+    """Read a data set as training would, and say what is in it or what is wrong."""
+    from dermai.evaluation.check import check_sources, describe
+
+    result = check_sources(_read_as(context, *sources))
+    print(json.dumps(result) if as_json else describe(result))
 
 
 @app.command()
@@ -111,7 +145,7 @@ def promote(
     ] = None,
     reason: Reason = None,
     new_data: Annotated[
-        bool, typer.Option("--new-data", help="Replace a champion from other data or another split, without comparing.")
+        bool, typer.Option("--new-data", help="Replace a champion from other data, without comparing.")
     ] = False,
 ) -> None:
     """Make a model the champion, if it passes the gate."""
@@ -138,29 +172,72 @@ def predict(
     model: Model = None,
     output: Annotated[Format, typer.Option("--format")] = Format.table,
     explain: Annotated[Path | None, typer.Option(metavar="DIR", help="Write a heat map for each image here.")] = None,
+    masks: Annotated[Path | None, typer.Option(metavar="DIR", help="Write each lesion's mask here.")] = None,
 ) -> None:
     """Classify images."""
     from dermai.serving.batch import predict_files
 
-    predict_files(paths, model, output.value, explain)
+    predict_files(paths, model, output.value, explain, masks)
 
 
-@app.command()
-def evaluate(source: Source, model: Model = None, labels: Labels = None, as_json: AsJson = False) -> None:
-    """Score a model on outside labelled data, leaving out what it was trained on."""
-    from dermai.serving.outside import describe, evaluate_outside
+@app.command(cls=ReadsSources)
+def evaluate(
+    context: typer.Context,
+    source: SourcePath,
+    model: Model = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    renames: Renames = None,
+    where: Filters = None,
+    report: Annotated[
+        Path | None, typer.Option(metavar="DIR", help="Write a page and a row for each image here.")
+    ] = None,
+    as_json: AsJson = False,
+) -> None:
+    """Say whether a model holds on outside labelled data, leaving out what it was trained on."""
+    from dermai.report.outside import describe
+    from dermai.serving.outside import evaluate_outside
     from dermai.serving.references import load_predictor
 
-    result = evaluate_outside(load_predictor(model), _source(source), labels)
+    (outside,) = _read_as(context, source)
+    result = evaluate_outside(load_predictor(model), outside, report)
     print(json.dumps(result) if as_json else describe(result))
+
+
+@app.command(cls=ReadsSources)
+def adapt(
+    context: typer.Context,
+    source: SourcePath,
+    model: Model = None,
+    name: Annotated[str | None, typer.Option(help="The new model's name. Default: adapted-SOURCE.")] = None,
+    sensitivity: Annotated[
+        float | None,
+        typer.Option(help="Only set the operating point, so that critical classes reach this sensitivity."),
+    ] = None,
+    labels: Labels = None,
+    label_column: LabelColumn = None,
+    image_column: ImageColumn = None,
+    renames: Renames = None,
+    where: Filters = None,
+    as_json: AsJson = False,
+) -> None:
+    """Make a model for one clinic, from 30 or more of its labelled images."""
+    from dermai.serving.adapt import adapt_model, describe_adaptation
+    from dermai.serving.references import load_predictor
+
+    (local,) = _read_as(context, source)
+    result = adapt_model(load_predictor(model), local, name, sensitivity)
+    print(json.dumps(result) if as_json else describe_adaptation(result))
 
 
 @app.command()
 def export(folder: Annotated[Path, typer.Argument(metavar="DIR")], model: Model = None) -> None:
     """Write a folder that predicts without the registry."""
     from dermai.serving.export import export_model
+    from dermai.serving.references import find_model
 
-    export_model(folder, model)
+    export_model(folder, find_model(model))
 
 
 @app.command()

@@ -1,10 +1,11 @@
 """The schema of params.yaml. The file's own comments explain each key."""
 
 import os
+from collections.abc import Callable
 from pathlib import Path
 from typing import Annotated, Any, Literal, NamedTuple, Self
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError, model_validator
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, ValidationError, model_validator
 from ruamel.yaml import YAML, YAMLError
 
 from dermai.catalogue import Architecture, find_architecture
@@ -14,6 +15,7 @@ Count = Annotated[int, Field(ge=1)]
 Seed = Annotated[int, Field(ge=0, lt=2**31)]
 Share = Annotated[float, Field(ge=0, le=1)]
 Name = Annotated[str, Field(pattern=r"^[a-z0-9][a-z0-9_-]*$", max_length=60)]
+Text = Annotated[str, Field(min_length=1)]
 Head = Literal["tl", "aetl"]
 
 PARAMS = Path("params.yaml")
@@ -28,10 +30,48 @@ class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", strict=True, frozen=True, allow_inf_nan=False)
 
 
-class Data(Section):
-    source: Annotated[str, Field(min_length=1)]
-    labels: str | None
+def _as_text(value: Any) -> Any:
+    """YAML reads the class names 1 and True as a number and a truth value."""
+    return str(value) if isinstance(value, int | float) else value
+
+
+def _as_list(value: Any) -> Any:
+    return value if isinstance(value, list) else [value]
+
+
+Label = Annotated[str, BeforeValidator(_as_text)]
+
+
+class Source(Section):
+    """Where labelled images are, and how to read them."""
+
+    source: Text
+    labels: str | None = None
+    label_column: Label | None = None
+    image_column: Label | None = None
+    map: dict[Label, Label] = {}
+    where: dict[Label, Annotated[list[Label], BeforeValidator(_as_list)]] = {}
+    """The values that a column must have; or must not have, if its name ends in `!`."""
+    name: Text | None = None
+
+    def with_paths(self, change: Callable[[str], Any]) -> Self:
+        """The same source, with each of its paths changed."""
+        source = self.source if self.source in NAMED_SOURCES else str(change(self.source))
+        return self.model_copy(update={"source": source, "labels": self.labels and str(change(self.labels))})
+
+
+class Data(Source):
     generated_lesions: Annotated[int, Field(ge=20)]
+    more: list[Source] = []
+
+    @property
+    def sources(self) -> list[Source]:
+        return [Source(**self.model_dump(include=set(Source.model_fields))), *self.more]
+
+    @property
+    def paths(self) -> list[str]:
+        named = (text for source in self.sources for text in (source.source, source.labels))
+        return [text for text in named if text and text not in NAMED_SOURCES]
 
 
 class Split(Section):
@@ -39,6 +79,8 @@ class Split(Section):
     test_share: Annotated[float, Field(gt=0, le=0.5)]
     folds: Annotated[int, Field(ge=2, le=20)]
     find_duplicates: bool
+    use_given: bool = True
+    hold_out: Text | None = None
 
 
 class Augment(Section):
@@ -52,8 +94,12 @@ class Train(Section):
     heads: Annotated[list[Head], Field(min_length=1)]
     depths: Literal["all", "last"]
     pooling: Literal["mean", "moments"] = "mean"
+    framing: Literal["centre", "lesion"] = "centre"
+    white_balance: bool = False
     components: Count
     views: Annotated[int, Field(ge=0)] = 0
+    view_range: Literal["narrow", "wide"] = "narrow"
+    kernel_share: Share = 0
     units: list[Count]
     dropout: Annotated[float, Field(ge=0, lt=1)]
     epochs: Count
@@ -62,6 +108,7 @@ class Train(Section):
     schedule: Literal["cosine", "constant"]
     weight_decay: Annotated[float, Field(ge=0)]
     class_weight_power: Share
+    source_weight_power: Share = 0.5
     stages: Count | None
     warm_start: bool = False
     fresh_views: bool = False
@@ -128,14 +175,15 @@ class Tune(Section):
 
 class Decision(Section):
     prior_power: Share
-    critical: list[str]
+    critical: list[Label]
     critical_sensitivity: Share
     coverage: Annotated[float, Field(ge=0.5, lt=1)]
+    critical_coverage: Annotated[float, Field(ge=0.5, lt=1)] = 0.99
 
 
 class Evaluate(Section):
     test: bool
-    malignant: list[str]
+    malignant: list[Label]
     resamples: Annotated[int, Field(ge=100)]
 
 
@@ -156,9 +204,15 @@ class TrainingSize(Section):
     folds: Annotated[list[Annotated[int, Field(ge=2, le=20)]], Field(min_length=2)]
 
 
+class Clinics(Section):
+    backbone: str | None = None
+    min_images: Count = 100
+
+
 class Studies(Section):
     leakage: Leakage
     training_size: TrainingSize
+    clinics: Clinics = Clinics()
 
 
 class Cluster(Section):
@@ -196,6 +250,11 @@ class Config(Section):
             if head in row.heads
         }
 
+    @property
+    def copies_follow_lesion(self) -> bool:
+        """All backbones share the augmented copies, which are drawn around the lesion if any of them frames it."""
+        return any(row.framing == "lesion" for row in self.backbones.values())
+
     def _problems(self) -> list[str]:
         problems = []
         for name, ensemble in self.ensembles.items():
@@ -217,11 +276,18 @@ class Config(Section):
         return problems
 
 
-def named_or_path(source: str | os.PathLike[str]) -> str | Path:
-    """A source as typed. A folder that happens to be called ham10000 is meant before the download."""
-    if isinstance(source, str) and source in NAMED_SOURCES and not Path(source).exists():
-        return source
-    return Path(source).expanduser()
+def typed_source(
+    source: str | os.PathLike[str], labels: str | os.PathLike[str] | None = None, **options: Any
+) -> Source:
+    """A source as typed, with absolute paths. A folder that is called ham10000 is meant before the download."""
+
+    def absolute(path: str | os.PathLike[str]) -> str:
+        return str(Path(path).expanduser().absolute())
+
+    is_named = isinstance(source, str) and source in NAMED_SOURCES and not Path(source).exists()
+    values = {"source": source if is_named else absolute(source), "labels": labels and absolute(labels)}
+    given = {key: value for key, value in options.items() if value is not None}
+    return _validate(Source, values | given, "Mend the source's options:")
 
 
 def network_name(head: str, backbone: str) -> str:

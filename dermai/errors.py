@@ -1,6 +1,6 @@
 """Errors that the user can mend. The command line prints them without a traceback."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 
 class InputError(ValueError):
@@ -19,3 +19,10 @@ def raise_all(heading: str, problems: Sequence[str]) -> None:
     """Report every problem at once, so that one round of mending is enough."""
     if problems:
         raise InputError("\n  ".join([heading, *problems]))
+
+
+def some_of(names: Iterable[object], limit: int = 8) -> str:
+    """The first few, for a message."""
+    texts = [str(name) for name in names]
+    more = f" and {len(texts) - limit:,} more" if len(texts) > limit else ""
+    return ", ".join(texts[:limit]) + more

@@ -7,13 +7,12 @@ import numpy as np
 import pandas as pd
 import pytest
 from PIL import Image
-from support import TINY, Workspace
+from support import TINY, Workspace, make_split
 
 from dermai.data.copies import COLUMNS, draw_copies, plan_copies
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
 from dermai.data.pack import Pack, write_pack
-from dermai.data.split import make_split
 from dermai.training.task import Task
 
 ODD_NAMES = {"nv": "=1+1 & 100% <b>$a_b$</b>", "mel": "Mélanome 黑/\\{x}"}
@@ -49,6 +48,7 @@ def trained(tmp_path_factory):
             "tune.trials": 12,
             "evaluate.resamples": 200,
             "promote.sensitivity_floor": 0.3,
+            "train.views": 64,
             "studies.leakage": {"backbones": ["a"], "input_size": 32, "per_class": None, "seeds": 2, "epochs": 25},
             "studies.training_size.folds": [2, 3],
         }

@@ -21,8 +21,10 @@ from mlflow import MlflowClient
 from PIL import Image
 from ruamel.yaml import YAML
 
-from dermai.config import Backbone, load_config
+from dermai.config import Backbone, Split, load_config
+from dermai.data.generated import generate
 from dermai.data.pack import Pack
+from dermai.data.placement import place_images
 from dermai.workspace.paths import PIPELINES
 
 REPOSITORY = Path(__file__).parent.parent
@@ -39,7 +41,7 @@ TINY = {"architecture": "tiny", "weights": "random", "input_size": 32}
 
 
 def settings(**changes):
-    return Backbone(**load_config(PIPELINES / "params.yaml").train.model_dump() | TINY | changes)
+    return Backbone(**load_config(PIPELINES / "params.yaml").train.model_dump() | TINY | {"views": 0} | changes)
 
 
 @cache
@@ -55,6 +57,23 @@ def require_hub():
     """Only a missing network skips a test. A repository or revision that does not exist fails it."""
     if not hub_answers():
         pytest.skip("needs Hugging Face")
+
+
+def make_split(table, test_share, folds, seed, duplicates=(), places=None, **more):
+    rules = Split(seed=seed, test_share=test_share, folds=folds, find_duplicates=True, **more)
+    return place_images(table, rules, duplicates, places).split
+
+
+def write_photos(folder, lesions, seed, classes=("mel", "nv"), alter=lambda pixels: pixels):
+    """Generated photos with a label table, as a clinic would keep them."""
+    folder.mkdir(parents=True, exist_ok=True)
+    rows = []
+    for row, pixels in generate(lesions, seed):
+        if row["label"] in classes:
+            rows.append(row | {key: f"{seed}{row[key]}" for key in ("image_id", "lesion_id")})
+            Image.fromarray(alter(pixels)).save(folder / f"{rows[-1]['image_id']}.png")
+    pd.DataFrame(rows).to_csv(folder / "labels.csv", index=False)
+    return folder
 
 
 class Workspace:

@@ -1,6 +1,7 @@
 import shutil
 
 import pytest
+from support import TINY
 
 import dermai
 from dermai.errors import Refusal
@@ -81,5 +82,12 @@ def test_other_data_is_not_compared_and_generated_never_replaces_real(workspace,
 
     real.set({"split.folds": 2, "backbones.a.heads": ["tl"], "ensembles": {}, "promote.sensitivity_floor": 0.0})
     real.repro()
-    assert "different data or splits" in real.dermai("promote", code=1).stderr
-    real.dermai("promote", "--new-data")
+    assert "not compared" in real.dermai("promote", "--new-data").stdout
+
+
+def test_new_data_is_asked_for_when_too_few_images_were_held_out_by_both(workspace, ranked):
+    promote("tl-a")
+    workspace.set({"data.generated_lesions": 60, "backbones": {"a": TINY | {"heads": ["tl"]}}, "ensembles": {}})
+    workspace.repro()
+    with pytest.raises(Refusal, match="--new-data"):
+        promote()

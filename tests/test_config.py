@@ -5,7 +5,7 @@ import pytest
 from ruamel.yaml import YAML
 from support import REPOSITORY, Workspace
 
-from dermai.config import load_config
+from dermai.config import load_config, typed_source
 from dermai.errors import InputError
 from dermai.stages import prepare
 from dermai.workspace.init import init_workspace
@@ -33,7 +33,7 @@ def test_the_checkout_is_a_demo_workspace():
 
 @pytest.mark.parametrize("preset", ["demo", "standard", "hub", "paper"])
 def test_presets_hold_the_23_models_and_keep_the_comments(bare, preset):
-    init_workspace(bare.root, preset, None, None)
+    init_workspace(bare.root, preset)
     settings = config(bare)
     assert (settings.preset, len(settings.networks), len(settings.ensembles), settings.split.seed) == (preset, 14, 9, 0)
     assert (bare.root / "params.yaml").read_text().count("#") == (PIPELINES / "params.yaml").read_text().count("#")
@@ -42,10 +42,10 @@ def test_presets_hold_the_23_models_and_keep_the_comments(bare, preset):
 
 def test_the_best_preset_shares_the_test_part_and_switches_back(bare):
     demo = (bare.root / "params.yaml").read_text(), config(bare).split
-    init_workspace(bare.root, "best", None, None)
+    init_workspace(bare.root, "best")
     assert (config(bare).split.seed, config(bare).split.test_share) == (demo[1].seed, demo[1].test_share)
     assert {row.weights for row in config(bare).backbones.values()} == {"hub"}
-    init_workspace(bare.root, "demo", None, None)
+    init_workspace(bare.root, "demo")
     assert (bare.root / "params.yaml").read_text() == demo[0]
     assert not list(bare.root.glob("params.*.yaml"))
 
@@ -84,7 +84,7 @@ def test_removing_a_backbone_gives_one_message(bare):
 
 @pytest.mark.parametrize(("name", "weights"), [("convnext_tiny", "hub"), ("mobilenet", "keras"), ("tiny", "random")])
 def test_backbone_makes_a_roster_of_one(bare, name, weights):
-    init_workspace(bare.root, "quick", None, None, backbone=name)
+    init_workspace(bare.root, "quick", backbone=name)
     assert (list(config(bare).networks), config(bare).ensembles) == ([f"tl-{name}"], {})
     assert config(bare).backbones[name].weights == weights
     assert config(bare).studies.leakage.backbones == [name]
@@ -99,9 +99,9 @@ def test_a_rate_in_scientific_notation_is_a_number(bare):
 def test_init_keeps_edits(bare, tmp_path_factory):
     data = tmp_path_factory.mktemp("data")
     bare.set({"train.epochs": 77})
-    init_workspace(bare.root, None, data, None)
+    init_workspace(bare.root, None, [typed_source(data)])
     assert (config(bare).train.epochs, config(bare).data.source) == (77, str(data))
-    init_workspace(bare.root, "hub", None, None)
+    init_workspace(bare.root, "hub")
     assert (config(bare).preset, config(bare).data.source) == ("hub", str(data))
     assert YAML().load(bare.root / "params.1.yaml")["train"]["epochs"] == 77
     assert list(data.iterdir()) == []
@@ -111,7 +111,7 @@ def test_init_keeps_edits(bare, tmp_path_factory):
 def test_init_refuses_data_that_a_stage_would_overwrite(tmp_path, source):
     (tmp_path / source).mkdir(parents=True, exist_ok=True)
     with pytest.raises(InputError, match="Keep the two apart"):
-        init_workspace(tmp_path, "demo", tmp_path / source, None)
+        init_workspace(tmp_path, "demo", [typed_source(tmp_path / source)])
     assert not (tmp_path / "params.yaml").exists()
 
 
@@ -149,3 +149,47 @@ def test_stamps_follow_the_bytes_of_data_labels_and_weights(bare, tmp_path_facto
     before = stamps()
     shutil.rmtree(outside)
     assert stamps() == before
+
+
+def test_the_users_data_comes_back_after_the_demo(bare, tmp_path_factory):
+    init_workspace(bare.root, "hub", [typed_source(tmp_path_factory.mktemp("data"), map={"1": "mel"})])
+    before = config(bare).data
+    init_workspace(bare.root, "demo")
+    assert config(bare).data.source == "generated"
+    init_workspace(bare.root, "hub")
+    assert config(bare).data == before
+
+
+def test_each_option_belongs_to_the_source_before_it(bare, tmp_path_factory):
+    first, second = tmp_path_factory.mktemp("first"), tmp_path_factory.mktemp("second")
+    bare.dermai(
+        "init",
+        "--where",
+        "a!=1",
+        "--data",
+        first,
+        "--map",
+        "0=nv",
+        "--data",
+        second,
+        "--label-column=dx",
+        "--where",
+        "b=x",
+    )
+    assert [source.model_dump(exclude_defaults=True) for source in config(bare).data.sources] == [
+        {"source": str(first), "map": {"0": "nv"}, "where": {"a!": ["1"]}},
+        {"source": str(second), "label_column": "dx", "where": {"a!": ["1"], "b": ["x"]}},
+    ]
+
+
+def test_a_bare_init_upgrades_the_pipeline_and_keeps_edits(bare):
+    today = YAML().load(PIPELINES / "dvc.yaml")
+    old = YAML().load(PIPELINES / "dvc.yaml")
+    old["stages"]["split"]["outs"] = ["data/split.csv"]
+    old["stages"]["mine"] = today["stages"]["mine"] = {"cmd": "echo hello"}
+    YAML().dump(old, bare.root / "dvc.yaml")
+    bare.set({"train.epochs": 77})
+    edited = (bare.root / "params.yaml").read_text()
+    init_workspace(bare.root)
+    assert YAML().load(bare.root / "dvc.yaml") == today
+    assert (bare.root / "params.yaml").read_text() == edited

@@ -2,13 +2,16 @@ import hashlib
 import threading
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
+import h5py
 import pytest
 from support import encoded, picture
 from test_source import zipped
 
+from dermai.config import typed_source
 from dermai.data.sources import download
 from dermai.data.sources.dataset import open_dataset
 from dermai.errors import InputError
+from dermai.networks.weights import with_kerass_download
 
 FILES = {
     1: b"image_id,dx\na,mel\nb,nv\nISIC_0035068,nv\n",
@@ -31,7 +34,8 @@ def dataverse(tmp_path, monkeypatch):
             requests.append((self.path, start))
             fault = faults.pop(0) if faults and number == 2 else None
             body = FILES[number][0 if fault == "no ranges" else start :]
-            self.send_response({"busy": 503, "no ranges": 200}.get(fault, 206))
+            body = b"Please wait" if fault in ("accepted", "page") else body
+            self.send_response({"busy": 503, "accepted": 202, "page": 200, "no ranges": 200}.get(fault, 206))
             self.send_header("Content-Length", str(len(body)))
             self.end_headers()
             return self.wfile.write({"cut": body[:70_000], "corrupt": body[::-1]}.get(fault, body))
@@ -53,7 +57,7 @@ def dataverse(tmp_path, monkeypatch):
 
 def test_download_is_read_once_with_its_licence(dataverse, capsys):
     for _ in range(2):
-        with open_dataset("ham10000") as dataset:
+        with open_dataset([typed_source("ham10000")]) as dataset:
             assert dataset.table["label"].tolist() == ["mel", "nv"]
     assert dataverse[0] == [("/store/1?format=original", 0), ("/store/2", 0)]
     assert "CC BY-NC 4.0" in capsys.readouterr().err
@@ -71,6 +75,22 @@ def test_a_later_run_goes_on_where_a_failed_one_stopped(dataverse):
         download.download("ham10000")
     assert (download.download("ham10000") / "images.zip").read_bytes() == FILES[2]
     assert dataverse[0][-1][1] > 0
+
+
+@pytest.mark.parametrize("reply", ["accepted", "page"])
+def test_a_reply_that_is_not_the_file_leaves_what_was_fetched(dataverse, reply):
+    dataverse[1].extend(["cut", reply])
+    assert (download.download("ham10000") / "images.zip").read_bytes() == FILES[2]
+    assert dataverse[0][-1][1] == dataverse[0][-2][1] > 0
+
+
+def test_a_killed_download_of_keras_weights_is_not_trusted(tmp_path, monkeypatch):
+    monkeypatch.setenv("KERAS_HOME", str(tmp_path))
+    (tmp_path / "models").mkdir()
+    with h5py.File(tmp_path / "models/whole.h5", "w") as file:
+        file["weights"] = range(10_000)
+    (tmp_path / "models/cut.h5").write_bytes((tmp_path / "models/whole.h5").read_bytes()[:5000])
+    assert with_kerass_download(lambda _: [path.name for path in (tmp_path / "models").iterdir()]) == ["whole.h5"]
 
 
 def test_a_wrong_checksum_is_never_kept(dataverse, tmp_path):

@@ -52,11 +52,11 @@ def test_the_decision_rule_does_not_hide_a_critical_class():
 
 def test_sets_cover_each_class_and_keep_one_with_too_few_examples():
     (labels, logits), (new_labels, new_logits) = sample(0), sample(1)
-    thresholds, probabilities = fit_set_thresholds(softmax(logits), labels, 0.9), softmax(new_logits)
+    thresholds, probabilities = fit_set_thresholds(softmax(logits), labels, DECISION, []), softmax(new_logits)
     sets = not_ruled_out(thresholds, probabilities, probabilities.argmax(1))
     np.testing.assert_allclose([sets[new_labels == index, index].mean() for index in range(3)], 0.9, atol=0.05)
     few = np.r_[np.flatnonzero(labels < 2), np.flatnonzero(labels == 2)[:8]]
-    assert fit_set_thresholds(softmax(logits[few]), labels[few], 0.9)[2] == 0
+    assert fit_set_thresholds(softmax(logits[few]), labels[few], DECISION, [])[2] == 0
 
 
 def test_attention_learns_whom_to_trust_on_which_image():
@@ -93,3 +93,21 @@ def test_cross_fitting_gives_a_memorising_ensemble_no_credit():
         return noise + 9 * (np.eye(3)[labels] * mask[:, None])[:, None]
 
     assert np.mean(builder.cross_fit(np.arange(600), memorise).predicted == labels) < 0.4
+
+
+@pytest.mark.parametrize("goal", [0.95, 0.99])
+def test_a_high_sensitivity_is_met_on_new_cases_however_weak_the_model(goal):
+    (labels, logits), (new_labels, new_logits) = sample(0, 20000, skill=0.7), sample(1, 20000, skill=0.7)
+    asked = DECISION.model_copy(update={"critical_sensitivity": goal})
+    weights = fit_decision(softmax(logits + np.log(SHARES)), labels, asked, [2])
+    assert np.mean(decide(weights, softmax(new_logits + np.log(SHARES)))[new_labels == 2] == 2) == pytest.approx(
+        goal, abs=0.02
+    )
+
+
+def test_a_critical_class_stays_in_the_set_at_a_stricter_level():
+    labels, logits = sample(0)
+    probabilities = softmax(logits)
+    thresholds = fit_set_thresholds(probabilities, labels, DECISION, critical=[1])
+    kept = [np.mean(probabilities[labels == index, index] >= thresholds[index]) for index in (0, 1)]
+    assert kept == pytest.approx([0.9, 0.99], abs=0.003)

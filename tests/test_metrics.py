@@ -1,12 +1,12 @@
 import numpy as np
 import pandas as pd
 import pytest
-from scipy.stats import wilcoxon
+from scipy.stats import binomtest, wilcoxon
 from sklearn import metrics
 
 from dermai.config import Evaluate
 from dermai.ensembles.scored import Predictions, Scored
-from dermai.evaluation.bootstrap import estimate, lesion_weights
+from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
 from dermai.evaluation.metrics import measure
 from dermai.evaluation.results import Results
 from dermai.evaluation.statistics import comparisons, holm, signed_rank
@@ -116,3 +116,24 @@ def test_a_hypothesis_is_supported_only_by_a_clear_gain(gained, verdict):
     table = comparisons(Results(roster, "val", images, Evaluate(test=False, malignant=[], resamples=200)), list(roster))
     (row,) = table[table["kind"] == "hypothesis"].itertuples()
     assert (row.value, row.verdict) == (pytest.approx(gained / 400), verdict)
+
+
+def test_recall_does_not_average_in_a_class_that_the_data_lacks():
+    values = measure(np.array([0, 0, 1, 1]), np.eye(3)[[0, 2, 1, 1]], np.array([0, 2, 1, 1]))
+    assert (values["recall"][0], values["balanced_accuracy"][0], values["precision"][0]) == (0.75, 0.75, 1)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_calibration_error_of_a_calibrated_model_lies_well_inside_its_interval(seed):
+    random = np.random.default_rng(seed)
+    probabilities = softmax(2 * random.normal(size=(1000, 4)))
+    labels = (probabilities.cumsum(1) > random.random((1000, 1))).argmax(1)
+    error = estimate(
+        measure(labels, probabilities, probabilities.argmax(1), lesion_weights(np.arange(1000), 300))["ece"]
+    )
+    assert 0.25 < (error["value"] - error["low"]) / (error["high"] - error["low"]) < 0.75
+
+
+def test_eight_of_eight_is_not_certain():
+    expected = binomtest(8, 8).proportion_ci(method="wilson")
+    assert estimate_share(np.ones(100), 8) == pytest.approx({"value": 1, "low": expected.low, "high": 1}, abs=1e-4)

@@ -2,13 +2,14 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from sklearn.kernel_ridge import KernelRidge
 from support import settings
 
 from dermai.data.generated import sample_inputs
 from dermai.errors import InputError
 from dermai.inference.runtime import Session
 from dermai.inference.saved import OUTPUTS
-from dermai.networks import onnx_graph
+from dermai.networks import kernel, onnx_graph
 from dermai.networks.export import frozen_trunk, keras_extractor
 from dermai.networks.framework import keras, layers
 from dermai.networks.onnx_graph import to_onnx
@@ -17,7 +18,6 @@ from dermai.networks.trunk import build_trunk
 from dermai.training.feature_cache import cached_features
 from dermai.training.frozen import train_frozen
 from dermai.training.inputs import ModelInputs
-from dermai.training.loop import row_weights
 
 SLOW = pytest.mark.slow
 
@@ -71,16 +71,17 @@ def test_the_gpu_extractor_equals_the_cpu_one():
 
 def test_no_model_learns_from_its_fold_the_test_part_or_their_copies(task):
     folds = task.split["fold"].to_numpy()[task.parents]
-    weights = row_weights(task, 0.5)
+    weights = task.weights(settings())
     assert len(task.parents) > len(task.split)
     for fold in range(2):
         assert ((weights[:, fold] > 0) == ~np.isin(folds, [fold, -1])).all()
     assert not task.validates[len(task.split) :].any()
 
 
-def test_held_out_labels_cannot_reach_a_model_trained_beside_others(task):
+@pytest.mark.parametrize("head", [{"heads": ["aetl"], "kernel_share": 0.0}, {"heads": ["tl"], "kernel_share": 0.7}])
+def test_held_out_labels_cannot_reach_a_model_trained_beside_others(task, head):
     def logits(task):
-        return next(train_frozen("a", settings(heads=["aetl"], epochs=2, views=40), task))[1].logits
+        return next(train_frozen("a", settings(epochs=2, views=40, **head), task))[1].logits
 
     hidden = task.split["fold"].isin([0, -1])
     relabelled = task.split.assign(label=task.split["label"].mask(hidden, "nv"))
@@ -164,3 +165,28 @@ def test_what_changes_between_views_is_played_down(seed):
     projection = shrink_nuisance(fit_projection(features, 12), random.normal(size=(200, 1)) * nuisance, features)
     assert np.linalg.norm(nuisance @ projection.kernel) < 0.35 * np.linalg.norm(signal @ projection.kernel)
     assert projection(features).std() == pytest.approx(1, abs=0.01)
+
+
+@pytest.mark.parametrize("most_rows", [1000, 60])
+def test_the_kernel_head_is_weighted_kernel_ridge_regression(monkeypatch, most_rows):
+    monkeypatch.setattr(kernel, "MOST_ROWS", most_rows)
+    random = np.random.default_rng(0)
+    labels, weights = np.arange(200) % 3, random.uniform(0.5, 1.5, 200) * (np.arange(200) < 120)
+    features = (random.normal(size=(200, 8)) + 2 * np.eye(8)[labels]).astype("float32")
+    found = kernel.fit_kernel(features, labels, weights[:, None], 3).logits(features)[120:, 0] / kernel.LOGIT_SCALE
+    unit, targets = features / np.linalg.norm(features, axis=1, keepdims=True), np.eye(3)[labels[:120]]
+    shares = np.average(targets, 0, weights[:120])
+    reference = KernelRidge(alpha=0.2, kernel="rbf", gamma=0.5)
+    expected = (
+        reference.fit(unit[:120], targets - shares, weights[:120] / weights[:120].mean()).predict(unit[120:]) + shares
+    )
+    assert np.abs(found - expected).mean() < (1e-4 if most_rows == 1000 else 0.05)
+
+
+def test_a_small_source_weighs_more_than_its_share(task):
+    task.raw.manifest["source"] = np.where(np.arange(len(task.split)) % 10, "large", "small")
+    try:
+        weights = task.weights(settings(class_weight_power=0.0, source_weight_power=1.0))[:, 0]
+    finally:
+        del task.raw.manifest["source"]
+    assert np.bincount(task.sources, weights) / weights.sum() == pytest.approx([0.5, 0.5])

@@ -101,7 +101,7 @@ def test_heat_maps_are_written_for_equal_names(trained, test_images, tmp_path):
     assert sum(first["probabilities"].values()) == pytest.approx(1)
 
 
-def test_class_activation_of_a_linear_head_is_the_weighted_feature_map():
+def test_heat_lies_on_the_cells_that_move_the_logits():
     from dermai.inference.heatmaps import heat_map
     from dermai.inference.runtime import Session
     from dermai.networks.framework import keras, layers
@@ -109,11 +109,11 @@ def test_class_activation_of_a_linear_head_is_the_weighted_feature_map():
 
     pooled, dense = keras.Input((2,), name="pooled"), layers.Dense(2)
     head = keras.Model({"pooled": pooled}, {"logits": layers.Reshape((1, 2))(dense(pooled))})
-    dense.set_weights([np.eye(2), np.zeros(2)])
     values = np.zeros((1, 14, 14, 2), np.float32)
     values[0, 3, 9, 0] = values[0, 11, 2, 1] = 1
-    for predicted, place in enumerate([[3, 9], [11, 2]]):
-        heat = heat_map(Session(to_onnx(head)), {"pooled": values.mean((1, 2)), "map0": values}, predicted)
+    for channel, place in enumerate([[3, 9], [11, 2]]):
+        dense.set_weights([np.outer(np.eye(2)[channel], [1, -1]), np.zeros(2)])  # it ignores the other channel
+        heat = heat_map(Session(to_onnx(head)), {"pooled": values.mean((1, 2)), "map0": values})
         assert np.argwhere(heat > 0.5).tolist() == [place]
 
 
@@ -141,6 +141,7 @@ def test_evaluate_leaves_out_training_images_even_when_recompressed(trained, wor
     result = json.loads(workspace.dermai("evaluate", outside, "--model", "tuned", "--json").stdout)
     board = trained.table("reports/leaderboard.csv").set_index("model")
     assert result["left_out"] == ["renamed0", "renamed1", "renamed2"]
+    assert len(result["test_part"]) == result["images"]
     for name in ("accuracy", "balanced_accuracy", "macro_f1", "auc", "kappa"):
         assert result[name] == pytest.approx(board.loc["tuned", name], abs=2e-3)
         assert result["intervals"][name][0] < result[name] < result["intervals"][name][1]

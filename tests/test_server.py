@@ -8,7 +8,7 @@ import psutil
 import pytest
 from PIL import Image
 from playwright.sync_api import expect
-from support import Workspace, encoded
+from support import Workspace, encoded, wait_for
 
 
 @pytest.fixture(scope="module")
@@ -82,6 +82,52 @@ def test_a_new_champion_takes_over_without_a_dropped_request(served, image):
         while seen[-1] != "tl-a" and time.monotonic() < deadline:
             seen.append(post(url, image.read_bytes()).raise_for_status().json()["model"])
     assert list(dict.fromkeys(seen)) == ["attention", "tl-a"]
+
+
+def test_health_says_when_the_champion_cannot_be_loaded(served):
+    workspace, url, _ = served
+    serving = httpx.get(f"{url}/health").json()["version"]
+    trunk = next(workspace.root.glob("mlruns/**/b-trunk-*.onnx"))
+    hidden = trunk.rename(trunk.with_suffix(".hidden"))
+    copy = workspace.client.copy_model_version("models:/dermai-tl-b/1", "dermai")
+    workspace.client.set_registered_model_alias("dermai", "champion", copy.version)
+    wait_for(lambda: httpx.get(f"{url}/health").json()["status"] == "degraded", 30)
+    health = httpx.get(f"{url}/health").json()
+    assert (health["version"], trunk.name in health["problem"]) == (serving, True)
+    hidden.rename(trunk)
+    wait_for(lambda: httpx.get(f"{url}/health").json()["status"] == "ok", 30)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(("mode", "kind"), [("RGB", "JPEG"), ("RGBA", "PNG")])
+def test_a_burst_of_huge_photos_stays_in_bounds_on_many_cores(trained, image, mode, kind):
+    huge = encoded(Image.open(image).resize((8200, 6150), Image.Resampling.NEAREST).convert(mode), kind)
+    with Workspace(trained.root, DERMAI_CORES="16").server("dermai", "serve", "--model", "tl-a") as (url, process):
+        post(url, image.read_bytes())
+        server = psutil.Process(process.pid)
+        idle = peak = server.memory_info().rss
+        with ThreadPoolExecutor(32) as pool:
+            replies = [pool.submit(httpx.post, f"{url}/predict", files={"file": huge}, timeout=300) for _ in range(32)]
+            while not all(reply.done() for reply in replies):
+                peak = max(peak, server.memory_info().rss)
+                assert httpx.get(f"{url}/health", timeout=10).is_success
+        assert {reply.result().status_code for reply in replies} == {200}
+        assert peak - idle < 1.5e9
+
+
+@pytest.mark.slow
+def test_a_stalled_upload_is_timed_out_and_does_not_block_shutdown(trained):
+    start = b"POST /predict HTTP/1.1\r\nHost: localhost\r\nContent-Type: multipart/form-data; boundary=x\r\n"
+    with trained.server("dermai", "serve", "--model", "tl-a") as (url, process):
+        for stops in (False, True):
+            with socket.create_connection(("127.0.0.1", httpx.URL(url).port), 40) as connection:
+                connection.sendall(start + b"Content-Length: 9999\r\n\r\n--x")
+                if stops:
+                    time.sleep(0.5)
+                    process.terminate()
+                    process.wait(15)
+                else:
+                    assert b" 408 " in connection.recv(100)
 
 
 def test_mlflow_models_serve(trained, image, tmp_path):

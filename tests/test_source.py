@@ -7,11 +7,11 @@ import pandas as pd
 import pytest
 from support import SHARED, Workspace, encoded, needs_shared, picture
 
+from dermai.config import typed_source
 from dermai.data.diagnoses import class_names
-from dermai.data.sources.archives import file_entry, find_images, list_entries
+from dermai.data.sources.archives import find_images
 from dermai.data.sources.dataset import open_dataset
-from dermai.data.sources.label_tables import read_labels
-from dermai.data.sources.matching import label_entries
+from dermai.data.sources.reading import read_labels
 from dermai.data.tables import read_table, write_table
 from dermai.errors import InputError, LimitError
 
@@ -39,8 +39,8 @@ def under(prefix):
     return {prefix + name: content for name, content in IMAGES.items()}
 
 
-def read(source, labels=None, columns=("image_id", "lesion_id", "label")):
-    with open_dataset(source, labels) as dataset:
+def read(source, labels=None, columns=("image_id", "lesion_id", "label"), **options):
+    with open_dataset([typed_source(source, labels, **options)]) as dataset:
         return dataset.table[list(columns)].to_numpy().tolist()
 
 
@@ -59,6 +59,9 @@ def read(source, labels=None, columns=("image_id", "lesion_id", "label")):
         CSV.replace("a1", "a1.png").replace("a2", "C:\\photos\\A2.PNG").replace("\nb,", "\nb.jpg,"),
         CSV.replace("mel", "Melanoma").replace("nv", "Melanocytic nevi").replace("bcc", "basal_cell_carcinoma"),
         CSV + "b,L2,nv.\n",
+        CSV.replace(",", "\t").encode("utf-16"),
+        ("Étude\n" + CSV).encode("cp1252"),
+        CSV.replace("image_id", "md5hash").replace("dx", "Befund"),
         "image,lesion_id,NV,MEL,BCC,UNK\na1,L1,0.0,1.0,0.0,0\na2,L1,0.00E+00,1.00E+00,0,0\nb,L2,1,0,0,0\nc,L3,0,0,1,0\n",
     ],
 )
@@ -155,7 +158,6 @@ def test_every_fault_is_listed_at_once(tmp_path):
 @pytest.mark.parametrize(
     ("files", "message"),
     [
-        ({"labels.csv": CSV.replace("mel", "mél").encode("cp1252")}, "not UTF-8"),
         ({"labels.csv": CSV, "other.csv": CSV.replace("bcc", "nv")}, "--labels"),
         ({"labels.csv": "image,label,class\na1,x,1\na2,x,2\n"}, "could be the label"),
         ({"labels.csv": ONE_HOT.replace("b,0,1", "b,1,1")}, "line 4"),
@@ -227,17 +229,18 @@ def test_our_tables_keep_text_and_hold_no_formula(tmp_path):
     ["dataverse/HAM10000_metadata", "isic2018/ISIC2018_Task3_Training_GroundTruth.csv", "isic_archive/metadata.csv"],
 )
 def test_real_label_files_agree_with_kaggle(name):
-    rows = [item.row for item in label_entries(list_entries(SHARED / "ham10000", None), SHARED / "label_files" / name)]
+    rows = [
+        row.values for row in read_labels([typed_source(SHARED / "ham10000", SHARED / "label_files" / name)], None).rows
+    ]
     table = pd.DataFrame(rows).set_index("image_id").sort_index()
     expected = pd.read_csv(SHARED / "ham10000/HAM10000_metadata.csv", index_col="image_id").sort_index()
-    assert table["label"].map(class_names(table["label"].tolist(), True)).to_dict() == expected["dx"].to_dict()
+    assert table["label"].to_dict() == expected["dx"].to_dict()
     assert (pd.factorize(table["lesion_id"])[0] == pd.factorize(expected["lesion_id"])[0]).all()
 
 
 @needs_shared
 def test_check_counts_real_images(tmp_path):
     path = SHARED / "ham10000/HAM10000_metadata.csv"
-    assert len(read_labels(file_entry(path, path.name)).rows) == 10015
     shutil.copytree(SHARED / "originals", tmp_path / "images", copy_function=shutil.copyfile)
     table = pd.read_csv(path)
     table[table["image_id"].isin([item.stem for item in (SHARED / "originals").iterdir()])].to_csv(

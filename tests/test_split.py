@@ -3,7 +3,7 @@ import tracemalloc
 import numpy as np
 import pandas as pd
 import pytest
-from support import SHARED, needs_shared
+from support import SHARED, make_split, needs_shared
 
 from dermai.data.augmentation import COPY, random_view
 from dermai.data.copies import plan_copies
@@ -11,7 +11,7 @@ from dermai.data.duplicates import describe, find_duplicates
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
 from dermai.data.pack import Pack, write_pack
-from dermai.data.split import check_split, make_split
+from dermai.data.split import check_split
 from dermai.errors import InputError
 from dermai.evaluation.leakage import protocol_masks
 
@@ -80,7 +80,7 @@ def test_a_lesion_in_two_folds_stops_the_run():
 def test_a_class_too_small_is_named():
     table = random_table(0)
     table.loc[table["lesion_id"].isin(["l0", "l1"]), "label"] = "rare"
-    with pytest.raises(InputError, match=r"(?s)Lower split\.folds.*'rare' has"):
+    with pytest.raises(InputError, match=r"(?s)--map OLD=NEW.*'rare' has"):
         make_split(table, 0.2, 5, 0)
 
 

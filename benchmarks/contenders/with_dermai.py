@@ -48,7 +48,7 @@ def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, 
 
 def fine_tune(backbone: str, size: int, epochs: int, top_only: bool, images: int) -> dict[str, float]:
     rows = pd.read_csv("labels.csv")[: images + VALIDATION_IMAGES]
-    rows = rows.assign(group=rows["lesion_id"], fold=(rows.index >= images).astype(int))
+    rows = rows.assign(group=rows["lesion_id"], part="train", fold=(rows.index >= images).astype(int))
     contents = (({"image_id": name}, Path(f"images/{name}.jpg").read_bytes()) for name in rows["image_id"])
     write_pack(Path("packs/raw"), contents, ["image_id"])
     write_pack(Path("packs/copies"), [], COLUMNS)

@@ -30,6 +30,10 @@ class Strength:
     """Below 0 it blurs."""
     recoded_share: float = 0
     """The share of views that get sensor noise, and the share that are compressed again."""
+    coarse_share: float = 0
+    """The share of views that come from a file with few pixels."""
+    ring_share: float = 0
+    """The share of views whose corners lie outside the lit field."""
 
 
 COPY = Strength(crop=(0.8, 1), any_angle=False, brightness=(0.9, 1.1), channel_gain=0.04, sharpness=(-0.3, 0))
@@ -37,6 +41,19 @@ COPY = Strength(crop=(0.8, 1), any_angle=False, brightness=(0.9, 1.1), channel_g
 VIEW = Strength(
     crop=(0.7, 1.1), brightness=(0.85, 1.1), channel_gain=0.08, contrast=0.15, sharpness=(-0.6, 1), recoded_share=0.5
 )
+WIDE_VIEW = Strength(
+    crop=(0.65, 1.5),
+    brightness=(0.7, 1.2),
+    channel_gain=0.2,
+    contrast=0.35,
+    gamma=0.35,
+    sharpness=(-0.8, 1.5),
+    recoded_share=0.5,
+    coarse_share=0.4,
+    ring_share=0.15,
+)
+"""As far apart as the cameras of different clinics are."""
+COARSE_SIDES = (72, 200)
 JPEG_QUALITIES = (45, 96)
 
 
@@ -51,6 +68,10 @@ def random_view(
     """A model input, size x size x 3, drawn around `frame` or the central square."""
     view = _reframe(pixels, frame or central_square(pixels), size, random, strength)
     view = _recolour(view, random, strength)
+    if random.random() < strength.ring_share:
+        view = _darken_corners(view, random)
+    if random.random() < strength.coarse_share:
+        view = model_input(view, min(len(view), int(random.integers(*COARSE_SIDES))))
     view = _recode(view, random, strength)
     return model_input(view, size)
 
@@ -82,6 +103,13 @@ def _recolour(view: np.ndarray, random: np.random.Generator, strength: Strength)
     view = cv2.transform(view, gains[:, None] * np.column_stack([mixing, offset]))
     exponent = np.exp(random.uniform(-strength.gamma, strength.gamma))
     return cv2.LUT(view, np.round(255 * np.linspace(0, 1, 256) ** exponent).astype(np.uint8))
+
+
+def _darken_corners(view: np.ndarray, random: np.random.Generator) -> np.ndarray:
+    places = np.linspace(-0.5, 0.5, len(view), dtype=np.float32)
+    distance = np.hypot(places[:, None], places[None])
+    light = np.clip((random.uniform(0.52, 0.7) - distance) / random.uniform(0.01, 0.15), 0, 1)
+    return (view * light[..., None]).astype(np.uint8)
 
 
 def _recode(view: np.ndarray, random: np.random.Generator, strength: Strength) -> np.ndarray:

@@ -1,12 +1,13 @@
 """The paper's class balancing: altered copies of the images of smaller classes."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
+import numpy as np
 import pandas as pd
 
 from dermai.console import progress
 from dermai.data.augmentation import COPY, random_for, random_view
-from dermai.data.images import encode_jpeg
+from dermai.data.images import Square, central_square, encode_jpeg
 from dermai.data.pack import Pack
 from dermai.parallel import map_images
 
@@ -26,10 +27,14 @@ def plan_copies(parents: pd.DataFrame, per_class: int | None, seed: int) -> pd.D
     return pd.DataFrame(rows, columns=list(COLUMNS))
 
 
-def draw_copies(plan: pd.DataFrame, raw: Pack, size: int, seed: int) -> Iterator[tuple[dict[str, str], bytes]]:
+def draw_copies(
+    plan: pd.DataFrame, raw: Pack, size: int, seed: int, find_frame: Callable[[np.ndarray], Square] = central_square
+) -> Iterator[tuple[dict[str, str], bytes]]:
     def draw(row: dict[str, str]) -> tuple[dict[str, str], bytes]:
         pixels = raw.pixels(row["parent_id"])
-        copy = random_view(pixels, min(size, *pixels.shape[:2]), random_for(row["image_id"], seed), COPY)
+        copy = random_view(
+            pixels, min(size, *pixels.shape[:2]), random_for(row["image_id"], seed), COPY, find_frame(pixels)
+        )
         return row, encode_jpeg(copy)
 
     return iter(progress("Augmenting", map_images(draw, plan.to_dict("records")), total=len(plan), unit="image"))

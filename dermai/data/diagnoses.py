@@ -3,9 +3,11 @@
 import re
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Sequence
+from functools import lru_cache
 
-from dermai.errors import raise_all
+from dermai.console import notice
+from dermai.errors import raise_all, some_of
 
 FULL_NAMES = {
     "akiec": "Actinic keratosis / intraepithelial carcinoma",
@@ -30,6 +32,30 @@ _PATTERNS = {
     "ak": r"(solar or )?actinic keratos[ie]s",
     "scc": r"squamous cell carcinomas?( nos)?",
 }
+# Narrower and related names, in the ISIC Archive's hierarchy and in common use, by the class that they fall under.
+_KINDS = {
+    "mel": r"([a-z]+ )*melanomas?( [\w .<>=]+)?"
+    r"|mm|melanome|melanom|lentigo maligna|malignant melanocytic proliferations melanoma",
+    "nv": r"([a-z]+ )*(na?ev(us|i)|nævus)( [a-z ]+)?"
+    r"|nev|moles?|benign melanocytic proliferations",
+    "bkl": r"seborrh?o?eic keratos[ie]s|sek|sk|(solar|senile) lentigo"
+    r"|lichen planus like keratosis|lichenoid keratosis|lplk",
+    "bcc": r"([a-z]+ )*basal cell carcinomas?( [a-z ]+)?",
+    "ak": r"ack|([a-z]+ )*actinic keratos[ie]s( [a-z ]+)?",
+    "akiec": r"squamous cell carcinoma in situ( [a-z ]+)?|bowen( ?s)?( disease)?",
+    "scc": r"([a-z]+ )*squamous cell carcinomas?( [a-z ]+)?|sccka|keratoacanthoma",
+    "df": r"dermatofibroma [a-z ]+",
+    "vasc": r"([a-z]+ )*(ha?em)?angiomas?|angiokeratoma|pyogenic granuloma",
+    "benign": r"benign( lesions?)?|benigne?|benigno",
+    "malignant": r"malignant( lesions?)?|maligne?|maligno",
+}
+# Words that deny or doubt a diagnosis, or make it another one.
+_DOUBT = re.compile(
+    r"\b(non|not|no|other|negative|excluded|suspect\w*|suspicious|possibl\w*|probabl\w*|mimic\w*|vs|versus"
+    r"|epidermal nevus|sebaceous|becker)\b"
+)
+MALIGNANCY = ("benign", "malignant")
+_MALIGNANT = {"mel", "bcc", "akiec", "ak", "scc", "malignant"}  # as in HAM10000's own papers, akiec counts
 # The ISIC Archive's numbers for HAM10000 and for the 2018 challenge's validation and test images.
 _HAM10000_IDS = range(24306, 36065)
 ISIC_TEST_IDS, ISIC_TEST_IMAGES = range(34524, 36065), 1511
@@ -41,12 +67,38 @@ def fold(text: str) -> str:
     return " ".join(unicodedata.normalize("NFKC", text).casefold().split())
 
 
+def _words(label: str) -> str:
+    """Only punctuation between words goes: "melanoma+", "melanoma-" and "melanoma?" are three other labels."""
+    return fold(re.sub(rf"\(({'|'.join(FULL_NAMES)})\)|[_/,()'\u2019&]|\b ?- ?\b|\.$", " ", fold(label)))
+
+
+@lru_cache(4096)
 def code(label: str) -> str:
-    """A known diagnosis's code. Any other label is just folded."""
-    # Only punctuation between words goes: "melanoma+", "melanoma-" and "melanoma?" are three other labels.
-    words = fold(re.sub(rf"\(({'|'.join(FULL_NAMES)})\)|[_/,()'\u2019&]|\b ?- ?\b|\.$", " ", fold(label)))
+    """The code of a label that is just another spelling of a known diagnosis. Any other label is only folded."""
+    words = _words(label)
     known = (name for name, pattern in _PATTERNS.items() if words == name or re.fullmatch(pattern, words))
     return next(known, fold(label))
+
+
+@lru_cache(4096)
+def meaning(label: str) -> str:
+    """The code that a label falls under, as "Melanoma in situ" under mel; or benign or malignant; or nothing."""
+    if code(label) in FULL_NAMES:
+        return code(label)
+    words = _words(label)
+    if len(words) > 100 or _DOUBT.search(words):
+        return ""
+    kinds = [name for name, pattern in _KINDS.items() if re.fullmatch(pattern, words)]
+    if {"mel", "nv"} <= set(kinds) and not re.search("melanoma (arising )?(in|on|with) ", words):
+        return ""  # as in "nevus or melanoma"
+    return kinds[0] if kinds else ""
+
+
+def malignancy(label: str) -> str:
+    """Benign or malignant, or nothing if the label is not known."""
+    if not meaning(label):
+        return ""
+    return "malignant" if meaning(label) in _MALIGNANT else "benign"
 
 
 def full_name(label: str) -> str:
@@ -75,17 +127,25 @@ def class_names(labels: Sequence[str], ham10000: bool) -> dict[str, str]:
 
 
 def match_classes(names: Sequence[str], classes: Sequence[str]) -> list[int]:
-    """The positions of the classes that `names` mean."""
+    """The positions of the classes that `names` mean. "melanoma" also means "Melanoma in situ", but not the reverse."""
     wanted = {code(name) for name in names}
-    return [index for index, name in enumerate(classes) if code(name) in wanted]
+    return [index for index, name in enumerate(classes) if wanted & {code(name), meaning(name)}]
 
 
-def check_class_lists(classes: Sequence[str], lists: Mapping[str, Sequence[str]]) -> None:
+def check_class_lists(classes: Sequence[str], critical: Sequence[str], malignant: Sequence[str]) -> None:
     """A known diagnosis may be absent from the data. Any other name that matches no class is a typing error."""
     unknown = [
         f"{key}: {name!r} is not one of {', '.join(classes)}"
-        for key, names in lists.items()
+        for key, names in {"decision.critical": critical, "evaluate.malignant": malignant}.items()
         for name in names
         if code(name) not in {*FULL_NAMES, "malignant"} and not match_classes([name], classes)
     ]
     raise_all("Mend params.yaml:", unknown)
+
+
+def warn_if_none_is_critical(classes: Sequence[str], critical: Sequence[str]) -> None:
+    if critical and not match_classes(critical, classes):
+        notice(
+            f"No class is critical, so nothing guards against missing one. The classes are {some_of(classes)}. "
+            f"Name the dangerous one with --map '{classes[-1]}=malignant', or list it in decision.critical."
+        )

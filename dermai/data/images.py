@@ -5,20 +5,23 @@ import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import NamedTuple
+from typing import BinaryIO, NamedTuple
 
 import cv2
 import numpy as np
-from PIL import ExifTags, Image, ImageCms
+from PIL import ExifTags, Image, ImageCms, PngImagePlugin
+from pillow_heif import register_heif_opener
 
 from dermai.errors import InputError, LimitError
 
 MAX_PIXELS = 120_000_000
 MAX_FILE_BYTES = 400 * 2**20
-FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP")
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+FORMATS = ("JPEG", "PNG", "TIFF", "BMP", "WEBP", "HEIF")
+COMMON_SUFFIXES = {".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".tif", ".tiff", ".bmp", ".webp"}
+HEIC_SUFFIXES = {".heic", ".heif"}
 # Pictures that we cannot read count as images too, so that they are reported and not passed over.
-IMAGE_SUFFIXES |= {".heic", ".heif", ".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+UNREADABLE_SUFFIXES = {".avif", ".gif", ".dcm", ".dng", ".cr2", ".cr3", ".nef", ".arw"}
+IMAGE_SUFFIXES = COMMON_SUFFIXES | HEIC_SUFFIXES | UNREADABLE_SUFFIXES
 # What makes a picture upright, by its EXIF orientation.
 _TURNS = {
     2: Image.Transpose.FLIP_LEFT_RIGHT,
@@ -30,6 +33,9 @@ _TURNS = {
     8: Image.Transpose.ROTATE_90,
 }
 
+register_heif_opener(thumbnails=False, depth_images=False, aux_images=False)
+PngImagePlugin.MAX_TEXT_CHUNK = PngImagePlugin.MAX_TEXT_MEMORY  # editors write megabytes of history into one chunk
+warnings.filterwarnings("ignore", category=UserWarning, module=r"PIL\.")  # about metadata that is not used
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning)  # MAX_PIXELS is the limit
 # Once glibc has freed a block this large, it reuses smaller ones instead of asking the kernel anew for every image.
 bytes(30 * 2**20)
@@ -55,6 +61,16 @@ def decode(content: bytes, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     return upright_pixels(image, max_pixels)
 
 
+def count_pixels(file: BinaryIO, max_pixels: int = MAX_PIXELS) -> int:
+    """From the header alone. The file is left at its start."""
+    with _decoder_errors(max_pixels):
+        width, height = Image.open(file, formats=FORMATS).size
+        file.seek(0)
+        if width * height > max_pixels:
+            raise Image.DecompressionBombError
+        return width * height
+
+
 def upright_pixels(image: Image.Image, max_pixels: int = MAX_PIXELS) -> np.ndarray:
     """As `decode`, for an image that is already open. It is left as it is."""
     with _decoder_errors(max_pixels):
@@ -75,7 +91,7 @@ def _decoder_errors(max_pixels: int) -> Iterator[None]:
     except Image.DecompressionBombError as error:
         raise LimitError(f"the image has more than {max_pixels // 10**6} megapixels; scale it down") from error
     except Image.UnidentifiedImageError as error:
-        raise InputError("not a JPEG, PNG, TIFF, BMP or WebP image") from error
+        raise InputError("not a JPEG, PNG, TIFF, BMP, WebP or HEIC image") from error
     except Exception as error:  # decoders raise errors of every kind
         raise InputError(f"the image is cut off or damaged ({error})") from error
 
@@ -88,9 +104,9 @@ def _upright_turn(image: Image.Image) -> Image.Transpose | None:
 
 
 def starts_as_image(content: bytes) -> bool:
-    return content.startswith((b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*")) or (
-        content[8:12] == b"WEBP" or (content[:2] == b"BM" and content[6:10] == bytes(4))
-    )
+    is_bmp = content[:2] == b"BM" and content[6:10] == bytes(4)
+    is_webp_or_heic = content[8:12] in (b"WEBP", b"heic", b"heix")
+    return content.startswith((b"\xff\xd8\xff", b"\x89PNG", b"II*\0", b"MM\0*")) or is_bmp or is_webp_or_heic
 
 
 def _to_srgb(image: Image.Image) -> Image.Image:
@@ -100,13 +116,16 @@ def _to_srgb(image: Image.Image) -> Image.Image:
     if image.mode.startswith("I;16"):
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     elif image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-        image = image.convert("RGB")
+        transparent = image if image.mode == "RGBA" else image.convert("RGBA")
+        image = Image.new("RGB", image.size, "white")
+        image.paste(transparent, mask=transparent)
     if profile:
-        source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
-        applies = source.profile.xcolor_space.strip() == image.mode
-        if applies and "sRGB" not in (source.profile.profile_description or ""):
-            image = ImageCms.profileToProfile(image, source, ImageCms.createProfile("sRGB"), outputMode="RGB") or image
+        with suppress(Exception):  # a profile that cannot be applied is passed over, as viewers do
+            source = ImageCms.ImageCmsProfile(io.BytesIO(profile))
+            applies = source.profile.xcolor_space.strip() == image.mode
+            if applies and "sRGB" not in (source.profile.profile_description or ""):
+                target = ImageCms.createProfile("sRGB")
+                image = ImageCms.profileToProfile(image, source, target, outputMode="RGB") or image
     return image if image.mode == "RGB" else image.convert("RGB")
 
 

@@ -2,28 +2,39 @@
 
 import hashlib
 import zipfile
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
 from dermai.data.images import decode
+from dermai.data.sources.archives import Entry
 from dermai.data.tables import read_table, write_table
 
 
-def write_pack(folder: Path, images: Iterable[tuple[dict[str, str], bytes]], columns: Sequence[str]) -> None:
-    """Files keep their bytes and are named by their hash. Equal content gives an equal pack."""
+def write_pack(
+    folder: Path,
+    images: Iterable[tuple[dict[str, str], bytes]],
+    columns: Sequence[str],
+    masks: Mapping[str, Entry] | None = None,
+) -> None:
+    """Files keep their bytes and are named by their hash. Equal content gives an equal pack. `masks` is by image id."""
     folder.mkdir(parents=True, exist_ok=True)
-    rows, stored = [], set()
+    rows = []
     with zipfile.ZipFile(folder / "images.zip", "w") as archive:
-        for row, content in images:
+
+        def add(content: bytes) -> str:
             name = hashlib.sha256(content).hexdigest()[:32]
-            if name not in stored:
+            if name not in archive.NameToInfo:
                 archive.writestr(zipfile.ZipInfo(name), content)
-                stored.add(name)
-            rows.append(row | {"file": name})
-    write_table(folder / "manifest.csv", pd.DataFrame(rows, columns=[*columns, "file"]))
+            return name
+
+        for row, content in images:
+            mask = masks.get(row["image_id"]) if masks else None
+            rows.append(row | {"file": add(content), "mask": add(mask.read()) if mask else ""})
+    own_columns = ["file", "mask"] if masks else ["file"]
+    write_table(folder / "manifest.csv", pd.DataFrame(rows, columns=[*columns, *own_columns]))
 
 
 def read_manifest(folder: Path) -> pd.DataFrame:

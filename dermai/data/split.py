@@ -1,4 +1,4 @@
-"""Splits images into a test part and folds, keeping every group of related images on one side."""
+"""The split as a table, and the grouping that it rests on: related images always stay on one side."""
 
 import hashlib
 from collections.abc import Sequence
@@ -10,15 +10,17 @@ from scipy.sparse import coo_array
 from scipy.sparse.csgraph import connected_components
 
 from dermai.data.tables import read_table
-from dermai.errors import InputError, raise_all
+from dermai.errors import raise_all
 
 TEST_FOLD = -1
-GROUPING_COLUMNS = ("lesion_id", "patient_id", "pixel_hash")
+RESERVED_FOLD = -2
+"""An earlier test image, while `split.hold_out` names others. It is neither trained on nor scored."""
+GROUPING_COLUMNS = ("lesion_id", "patient_id", "pixel_hash", "original")
 Pairs = Sequence[tuple[str, str]]
 
 
 def find_groups(table: pd.DataFrame, pairs: Pairs = ()) -> np.ndarray:
-    """Images linked by lesion, patient, equal pixels or `pairs` get one name: their first image id.
+    """Images linked by lesion, patient, equal pixels, a common original or `pairs` get one name: their first image id.
 
     Lesion ids differ between the copies of a data set, and the split must not.
     """
@@ -27,49 +29,40 @@ def find_groups(table: pd.DataFrame, pairs: Pairs = ()) -> np.ndarray:
     for column in table.columns.intersection(GROUPING_COLUMNS):
         keys = table[column].to_numpy()
         known = rows[keys != ""]
-        links.append(np.column_stack([known, known.groupby(keys[keys != ""]).transform("first")]))
+        first_with_key = known.groupby(keys[keys != ""]).transform("first")
+        links.append(np.column_stack([known, first_with_key]))
     edges = np.concatenate(links).astype(int)
-    _, components = connected_components(coo_array((np.ones(len(edges)), tuple(edges.T)), (len(table),) * 2), False)
+    graph = coo_array((np.ones(len(edges)), tuple(edges.T)), shape=(len(table), len(table)))
+    _, components = connected_components(graph, directed=False)
     return table["image_id"].groupby(components).transform("min").to_numpy()
 
 
-def stratified_group_split(groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int) -> np.ndarray:
-    """Give each image a bin, so that groups stay whole and every class fills the bins in these shares."""
-    names, group_of = np.unique(groups, return_inverse=True)
+def stratified_group_split(
+    groups: np.ndarray, labels: np.ndarray, shares: Sequence[float], seed: int, placed: np.ndarray | None = None
+) -> np.ndarray:
+    """Give each image a bin, so that groups stay whole and every class fills the bins in these shares.
+
+    Groups of the rarest classes go first, each to the bin that most lacks its class. `placed` gives the bin of images
+    that already have one, and -1 for the others; only the others' groups are assigned.
+    """
+    bins = np.full(len(groups), -1) if placed is None else placed.copy()
+    is_new = bins < 0
     classes, class_of = np.unique(labels, return_inverse=True)
-    counts = np.zeros((len(names), len(classes)))
-    np.add.at(counts, (group_of, class_of), 1)
-    rarest = np.where(counts > 0, (counts > 0).sum(0), np.inf).argmin(1)
-    rarity = (counts > 0).sum(0)[rarest]
+    filled = np.zeros((len(shares), len(classes)))  # bins x classes, in images
+    np.add.at(filled, (bins[~is_new], class_of[~is_new]), 1)
+
+    names, group_of = np.unique(groups[is_new], return_inverse=True)
+    counts = np.zeros((len(names), len(classes)))  # new groups x classes, in images
+    np.add.at(counts, (group_of, class_of[is_new]), 1)
+    groups_per_class = (counts > 0).sum(0)
+    rarest = np.where(counts > 0, groups_per_class, np.inf).argmin(1)
     shuffle = [hashlib.sha256(f"{seed} {name}".encode()).digest() for name in names]
-    filled, bins = np.zeros((len(shares), len(classes))), np.zeros(len(names), int)
-    for group in sorted(range(len(names)), key=lambda group: (rarity[group], shuffle[group])):
-        bins[group] = np.argmin(filled[:, rarest[group]] / shares)
-        filled[bins[group]] += counts[group]
-    return bins[group_of]
-
-
-def make_split(table: pd.DataFrame, test_share: float, folds: int, seed: int, duplicates: Pairs = ()) -> pd.DataFrame:
-    """The test part depends on neither `folds` nor, but for the lesions they name, on `duplicates`."""
-    groups, labels = find_groups(table), table["label"].to_numpy()
-    if len(set(labels)) < 2:
-        raise InputError(f"Every image is labelled {labels[0]!r}. Training needs two classes or more.")
-    given = "part" in table and (table["part"] == "test").any()
-    if given:
-        is_test = (table["part"] == "test").to_numpy()
-    else:
-        is_test = stratified_group_split(groups, labels, [1 - test_share, test_share], seed) == 1
-    split = table[["image_id", "lesion_id", "label"]].assign(part=np.where(is_test, "test", "train"), fold=TEST_FOLD)
-    split["group"] = find_groups(table, duplicates)
-    if given:
-        check_split(split)
-    split.loc[~is_test, "fold"] = stratified_group_split(groups[~is_test], labels[~is_test], [1] * folds, seed)
-    # A merged group is named after one of the groups in it, and the others move to that one's place.
-    places = split[["part", "fold"]].groupby(groups).first()
-    split[["part", "fold"]] = places.loc[split["group"]].set_axis(split.index)
-    check_split(split)
-    _check_class_sizes(split, folds)
-    return split
+    chosen = np.zeros(len(names), int)
+    for group in sorted(range(len(names)), key=lambda group: (groups_per_class[rarest[group]], shuffle[group])):
+        chosen[group] = np.argmin(filled[:, rarest[group]] / shares)
+        filled[chosen[group]] += counts[group]
+    bins[is_new] = chosen[group_of]
+    return bins
 
 
 def read_split(path: Path) -> pd.DataFrame:
@@ -93,15 +86,6 @@ def check_split(split: pd.DataFrame) -> None:
     }
     raise_all(
         "The split leaks: these images show one lesion or patient, but lie in different parts or folds. "
-        "Mend or remove the split column.",
+        "Mend the split column, or set split.use_given to false in params.yaml.",
         sorted(problems),
-    )
-
-
-def _check_class_sizes(split: pd.DataFrame, folds: int) -> None:
-    counts = split[split["part"] == "train"].groupby("label")["group"].nunique().reindex(split["label"].unique())
-    raise_all(
-        f"Each class needs {folds} separate lesions or patients in the training part, one for each fold. "
-        "Lower split.folds in params.yaml, add images, or merge or remove the class.",
-        [f"{name!r} has {count:.0f}" for name, count in counts.fillna(0).sort_index().items() if count < folds],
     )

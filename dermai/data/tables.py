@@ -10,7 +10,7 @@ if TYPE_CHECKING:
     import pandas as pd
 
 # What follows the classes' probabilities in a table of answers, with MLflow's name for each type.
-ANSWER_COLUMNS = {"not_ruled_out": "string", "unfamiliar": "boolean", "warning": "string"}
+ANSWER_COLUMNS = {"not_ruled_out": "string", "unfamiliar": "boolean", "warning": "string", "unusable": "string"}
 _FORMULA = re.compile(r"'*[=+\-@\t\r]")
 
 

@@ -10,12 +10,11 @@ import pandas as pd
 from dermai.config import Decision
 from dermai.data.diagnoses import match_classes
 from dermai.data.split import TEST_FOLD, number_classes, stratified_group_split
-from dermai.ensembles.calibration import fit_calibration, fit_decision, fit_set_thresholds
+from dermai.ensembles.calibration import fit_calibration, fit_decision, fit_set_thresholds, validation_scores
 from dermai.ensembles.scored import Predictions, Scored, shared_rows
 from dermai.inference.decision import calibrate, decide
 from dermai.inference.rules import Parameters, find_rule
 from dermai.inference.saved import Calibration, SavedModel
-from dermai.scores import confusion, label_metrics
 from dermai.training.trained import HeldOutLogits
 
 BLOCKS = 5
@@ -74,7 +73,7 @@ class Builder:
             classes=self.classes,
             calibration=calibration,
             decision_weights=weights,
-            set_thresholds=fit_set_thresholds(val.probabilities, labels, self.decision.coverage),
+            set_thresholds=fit_set_thresholds(val.probabilities, labels, self.decision, self.critical),
             coverage=self.decision.coverage,
             validation=self._validation_scores(val),
             val=val,
@@ -87,12 +86,15 @@ class Builder:
         return calibration, fit_decision(calibrate(calibration, logits), labels, self.decision, self.critical)
 
     def _validation_scores(self, val: Predictions) -> dict[str, float]:
-        values = label_metrics(confusion(self.labels[val.rows], val.predicted, len(self.classes)))
-        scores = {"images": len(val.rows)} | {name: values[name][0] for name in ("accuracy", "balanced_accuracy")}
-        for metric in ("sensitivity", "specificity"):
-            by_class = zip(self.classes, values[f"class_{metric}"][0], strict=True)
-            scores |= {f"{metric}_{name}": value for name, value in by_class}
-        return {name: float(value) for name, value in scores.items() if np.isfinite(value)}
+        """With `unraised_` in front, what they would be without the extra weight of the critical classes."""
+        labels = self.labels[val.rows]
+        scores = validation_scores(self.classes, labels, val.probabilities, val.predicted)
+        plain_weights = fit_decision(val.probabilities, labels, self.decision, critical=[])
+        plain = validation_scores(self.classes, labels, val.probabilities, decide(plain_weights, val.probabilities))
+        names = [
+            f"{metric}_{self.classes[index]}" for index in self.critical for metric in ("sensitivity", "specificity")
+        ]
+        return scores | {f"unraised_{name}": plain[name] for name in ("accuracy", *names) if name in plain}
 
     def network(self, logits: HeldOutLogits) -> Calibrated:
         out_of_fold = logits.val[:, None]
@@ -117,6 +119,7 @@ class Builder:
             family=family,
             settings=settings | self.decision.model_dump(),
             data=kept[0].data,
+            screening=kept[0].screening,
             members=kept,
             rule=rule_name,
             rule_parameters=parameters,

@@ -1,5 +1,7 @@
 """Builds the workspace's models from its trained networks: each network alone, the listed ensembles, and `tuned`."""
 
+import math
+import shutil
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -8,16 +10,22 @@ import numpy as np
 import pandas as pd
 
 from dermai.config import Config
-from dermai.data.pack import read_manifest
+from dermai.data.pack import Pack, read_manifest
 from dermai.data.seen import fingerprints
 from dermai.data.split import read_split
 from dermai.ensembles.building import Builder
 from dermai.ensembles.scored import Scored
 from dermai.files import file_digest, value_digest
+from dermai.inference import segmenter
+from dermai.inference.framing import Framer
+from dermai.inference.quality import Quality, fit_screening, measure_quality
 from dermai.inference.rules import Parameters, find_rule
-from dermai.inference.saved import Provenance, pack_arrays, store
+from dermai.inference.saved import Provenance, Screening, pack_arrays, store
+from dermai.parallel import map_images, single_threaded_libraries
 from dermai.training.trained import read_logits, read_trained
 from dermai.workspace.paths import NETWORKS, RAW, SPLIT, THUMBNAILS, TRAINED
+
+SCREENED_IMAGES = 1000
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -33,26 +41,49 @@ def calibrated_networks(config: Config) -> Iterator[Scored]:
     split = read_split(SPLIT)
     builder = Builder(split, config.decision)
     data = _provenance(split)
+    screening = _screening(split)
     for name, (head, backbone) in config.networks.items():
         trained = read_trained(TRAINED / backbone, head)
         settings = trained.settings | {"copies_up_to": config.augment.per_class} | config.decision.model_dump()
         calibrated = builder.network(read_logits(TRAINED / backbone, head))
         yield calibrated.as_model(
-            name=name, family=head, backbone=backbone, settings=settings, data=data, network=trained.network
+            name=name,
+            family=head,
+            backbone=backbone,
+            settings=settings,
+            data=data,
+            screening=screening,
+            network=trained.network,
         )
 
 
 def _provenance(split: pd.DataFrame) -> Provenance:
     manifest = read_manifest(RAW)
-    training = split[split["part"] == "train"]
+    is_training = (split["part"] == "train").to_numpy()
     origins = set(manifest["origin"])
     return Provenance(
         source=origins.pop() if len(origins) == 1 else "other",
         data_digest=value_digest(manifest[["image_id", "label", "pixel_hash"]].to_numpy().tolist())[:32],
         split_digest=file_digest(SPLIT)[:32],
-        images=training["label"].value_counts().sort_index().to_dict(),
-        seen=store(NETWORKS, "seen.npz", pack_arrays(**fingerprints(training, np.load(THUMBNAILS)[training.index]))),
+        images=split["label"][is_training].value_counts().sort_index().to_dict(),
+        sources=manifest["source"][is_training].value_counts(sort=False).to_dict(),
+        seen=store(NETWORKS, "seen.npz", pack_arrays(**fingerprints(manifest, np.load(THUMBNAILS), is_training))),
     )
+
+
+def _screening(split: pd.DataFrame) -> Screening:
+    """The limits of a usable photo, from a sample of the training images."""
+    raw = Pack(RAW)
+    framer = Framer()
+    names = split["image_id"][split["part"] == "train"]
+
+    def quality(name: str) -> Quality:
+        pixels = raw.pixels(name)
+        return measure_quality(pixels, framer.outline(pixels))
+
+    shutil.copyfile(segmenter.PACKAGED, NETWORKS / segmenter.FILE)
+    with single_threaded_libraries():
+        return fit_screening(list(map_images(quality, names[:: math.ceil(len(names) / SCREENED_IMAGES)])))
 
 
 def write_ensemble(config: Config, plan: EnsemblePlan, folder: Path) -> None:

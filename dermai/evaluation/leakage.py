@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from dermai.data.split import TEST_FOLD, stratified_group_split
+from dermai.data.split import stratified_group_split
 from dermai.evaluation.bootstrap import estimate, lesion_weights
 from dermai.evaluation.metrics import HEADLINE, measure
 from dermai.scores import confusion, label_metrics
@@ -21,7 +21,7 @@ def protocol_masks(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Which rows a protocol trains on, and which it would call its test set. Neither touches the real test part."""
     rows = np.arange(len(parents))
-    pool = (split["fold"].to_numpy() != TEST_FOLD)[parents]
+    pool = (split["part"] == "train").to_numpy()[parents]
     units = {"lesion": split["group"].to_numpy()[parents], "image": parents, "paper": rows}[protocol]
     drawn = pool if protocol == "paper" else pool & (parents == rows)
     labels = split["label"].to_numpy()[parents]

@@ -19,6 +19,7 @@ from dermai.evaluation.leakage import PROTOCOLS, protocol_masks, score_protocols
 from dermai.evaluation.metrics import HEADLINE, measure
 from dermai.inference.decision import softmax
 from dermai.training.estimate import announce
+from dermai.training.inputs import copies_frame
 from dermai.training.jobs import discard, plan
 from dermai.training.runner import train
 from dermai.training.task import Task, find_parents
@@ -46,7 +47,7 @@ def leakage_study(config: Config) -> tuple[pd.DataFrame, dict[str, Any]]:
     probabilities: dict[str, np.ndarray] = {}
     with tempfile.TemporaryDirectory(dir=scratch("temporary")) as folder:
         size = max(settings.input_size for settings in backbones.values())
-        write_pack(Path(folder), draw_copies(planned, raw, size, config.augment.seed), COLUMNS)
+        write_pack(Path(folder), draw_copies(planned, raw, size, config.augment.seed, copies_frame(config)), COLUMNS)
         copies = Pack(Path(folder))
         parents = find_parents(split, copies)
         masks = [protocol_masks(split, parents, protocol, config.split.test_share, seed) for protocol, seed in runs]
@@ -110,7 +111,7 @@ def training_size_study(config: Config) -> pd.DataFrame:
 
 
 def _folds(split: pd.DataFrame, count: int, seed: int) -> list[np.ndarray]:
-    training = split[split["fold"] != TEST_FOLD]
+    training = split[split["part"] == "train"]
     folds = np.full(len(split), TEST_FOLD)
     folds[training.index] = stratified_group_split(
         training["group"].to_numpy(), training["label"].to_numpy(), [1] * count, seed

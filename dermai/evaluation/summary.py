@@ -2,14 +2,16 @@
 
 import pandas as pd
 
+from dermai.data.diagnoses import match_classes
 from dermai.data.tables import write_table
 from dermai.evaluation import tables
+from dermai.evaluation.audit import cohort, find_shortcuts, likely_label_errors
 from dermai.evaluation.curves import RATES, Answers, mean_roc
 from dermai.evaluation.paper import METRICS, claims
 from dermai.evaluation.results import Results
 from dermai.evaluation.statistics import comparisons
 from dermai.files import read_json, write_json
-from dermai.inference.saved import Provenance, Record
+from dermai.inference.saved import Provenance, Record, SavedModel
 from dermai.workspace.paths import LEADERBOARD, REPORTS, SUMMARY, TABLES, predictions_file
 
 DVC_METRICS = ("balanced_accuracy", "accuracy", "auc")
@@ -31,6 +33,9 @@ class Summary(Record):
     random_weights: bool
     members: dict[str, list[str]]
     rules: dict[str, str | None]
+    shortcuts: list[str]
+    critical_cost: list[str]
+    """What `decision.critical_sensitivity` gains and costs the best model, in words."""
 
 
 def read_summary() -> Summary:
@@ -48,6 +53,9 @@ def write_results(validation: Results, test: Results | None) -> None:
             write_table(predictions_file(name, results.part), tables.predictions(results, name))
     for name, table in _report_tables(shown, leaderboard).items():
         write_table(TABLES / f"{name}.csv", table)
+    out_of_fold = validation.predictions[best["model"]].probabilities
+    write_table(TABLES / "label_errors.csv", likely_label_errors(validation.images, out_of_fold, validation.classes))
+    write_table(TABLES / "cohort.csv", cohort(validation.all_images))
     _write_for_dvc(shown, best)
     write_json(SUMMARY, _summary(shown, validation, best["model"]).model_dump())
 
@@ -96,5 +104,22 @@ def _summary(shown: Results, validation: Results, best: str) -> Summary:
         patients="patient_id" in shown.images,
         random_weights=any(model.settings.get("weights") == "random" for model in models.values()),
         members={name: [member.name for member in model.members] for name, model in models.items()},
+        shortcuts=[str(shortcut) for shortcut in find_shortcuts(shown.all_images)],
+        critical_cost=critical_cost(models[best]),
         rules={name: model.rule for name, model in models.items()},
     )
+
+
+def critical_cost(model: SavedModel) -> list[str]:
+    def change(score: str) -> str:
+        return f"{model.validation[f'unraised_{score}']:.3f} to {model.validation[score]:.3f}"
+
+    goal = model.settings["critical_sensitivity"]
+    names = [model.classes[index] for index in match_classes(model.settings["critical"], model.classes)]
+    return [
+        f"For {model.name}, asking for a sensitivity of {goal:g} for {name} takes it from "
+        f"{change(f'sensitivity_{name}')} on validation, its specificity from {change(f'specificity_{name}')}, "
+        f"and accuracy from {change('accuracy')}."
+        for name in names
+        if f"sensitivity_{name}" in model.validation
+    ]

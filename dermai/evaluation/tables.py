@@ -6,15 +6,15 @@ import numpy as np
 import pandas as pd
 
 from dermai.config import TUNED
-from dermai.evaluation.bootstrap import estimate, lesion_weights
+from dermai.evaluation.audit import subgroup_of
+from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
 from dermai.evaluation.metrics import HEADLINE, PER_CLASS, measure, overall
 from dermai.evaluation.results import FAMILIES, Results
 from dermai.evaluation.statistics import HYPOTHESES
 from dermai.inference.decision import decide, not_ruled_out
 from dermai.scores import confusion, label_metrics, rank_key
 
-SUBGROUPS = ("sex", "age", "site", "clinic", "confirmation")
-MAX_SUBGROUPS = 20
+SUBGROUPS = ("source", "clinic", "sex", "age", "skin_type", "site", "image_type", "confirmation")
 
 
 def leaderboard(validation: Results, test: Results | None) -> pd.DataFrame:
@@ -29,7 +29,7 @@ def leaderboard(validation: Results, test: Results | None) -> pd.DataFrame:
         predicted = validation.predictions[name].predicted
         spread = label_metrics(confusion(validation.labels, predicted, len(validation.classes), by_fold))
         row |= {f"val_{key}_sd": spread[key].std() for key in ("accuracy", "balanced_accuracy")}
-        rows.append(row | tested | {"networks": len(item.model.networks)})
+        rows.append(row | tested | {"networks": len(item.model.networks), "model_hash": item.model.digest})
     return pd.DataFrame(
         sorted(rows, key=lambda row: rank_key(row["val_balanced_accuracy"], row["networks"], row["model"]))
     )
@@ -60,12 +60,13 @@ def per_class(results: Results) -> pd.DataFrame:
         columns = {metric: values[f"class_{metric}"] for metric in PER_CLASS}
         columns["coverage"] = results.weights @ (is_class * sets) / np.where(counts > 0, counts, np.nan)
         columns["set_size"] = results.weights @ (is_class * sets.sum(1)[:, None]) / np.where(counts > 0, counts, np.nan)
-        rows += [
-            {"model": name, "class": label, "images": int(counts[0, index]), "metric": metric}
-            | estimate(column[:, index])
-            for index, label in enumerate(results.classes)
-            for metric, column in columns.items()
-        ]
+        for index, label in enumerate(results.classes):
+            cases = results.images["group"][results.labels == index].nunique()
+            others = results.images["group"][results.labels != index].nunique()
+            lesions = {"sensitivity": cases, "coverage": cases, "specificity": others}
+            for metric, column in columns.items():
+                row = {"model": name, "class": label, "images": int(counts[0, index]), "metric": metric}
+                rows.append(row | estimate_share(column[:, index], lesions.get(metric, 0)))
     return pd.DataFrame(rows)
 
 
@@ -139,16 +140,10 @@ def reliability(results: Results) -> pd.DataFrame:
 def subgroups(results: Results, name: str) -> pd.DataFrame:
     rows = []
     for column in (column for column in SUBGROUPS if column in results.images):
-        values = results.images[column].str.lower()
-        if column == "age":
-            years = pd.to_numeric(values.str.replace(",", "."), errors="coerce")
-            bands = ["under 30", "30 to 44", "45 to 59", "60 to 74", "75 and over"]
-            values = pd.cut(years, [-np.inf, 30, 45, 60, 75, np.inf], right=False, labels=bands)
-        else:
-            common = values.value_counts().index[:MAX_SUBGROUPS]
-            values = values.where(values.isin(common), "others").replace("", None).astype("category")
-        values = values.cat.add_categories({"unknown"} - {*values.cat.categories}).fillna("unknown")
-        for group, images in results.images.groupby(values, observed=True):
+        groups = subgroup_of(results.images, column)
+        if column == "source" and groups.nunique() == 1:
+            continue
+        for group, images in results.images.groupby(groups, observed=True):
             weights = lesion_weights(images["group"].to_numpy(), results.settings.resamples)
             measured = results.measure(name, images.index.to_numpy(), weights)
             counts = {
@@ -157,7 +152,10 @@ def subgroups(results: Results, name: str) -> pd.DataFrame:
                 "classes": images["label"].nunique(),
             }
             rows += [
-                {"model": name, "by": column, "group": group} | counts | {"metric": key} | estimate(measured[key])
+                {"model": name, "by": column, "group": group}
+                | counts
+                | {"metric": key}
+                | estimate_share(measured[key], counts["lesions"] if key == "accuracy" else 0)
                 for key in ("accuracy", "balanced_accuracy", "auc")
             ]
     return pd.DataFrame(

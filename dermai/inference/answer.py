@@ -9,6 +9,17 @@ GENERATED = "This model was trained on generated pictures, so its answers say no
 UNFAMILIAR = "This picture is unlike the training images. Do not rely on the answer."
 
 
+@dataclass(frozen=True)
+class Pictures:
+    """Which pictures to draw beside an answer."""
+
+    heat: bool = False
+    mask: bool = False
+
+
+NO_PICTURES = Pictures()
+
+
 @dataclass(frozen=True, kw_only=True)
 class Answer:
     predicted: str
@@ -16,9 +27,13 @@ class Answer:
     not_ruled_out: list[str]
     """The conformal set, likeliest first."""
     unfamiliar: bool
+    unusable: str
+    """Why no answer should rest on this photo, or nothing."""
     warning: str
     heat: bytes | None = None
     """A PNG of the image under its heat map."""
+    mask: bytes | None = None
+    """A PNG of the image's size, with the lesion in white."""
 
     def row(self) -> dict[str, Any]:
         """For a table, with a column for each class."""
@@ -28,5 +43,5 @@ class Answer:
 
     def record(self) -> dict[str, Any]:
         """For JSON, with the flag ahead of the diagnosis."""
-        keys = ("unfamiliar", "warning", "predicted", "probabilities", "not_ruled_out")
+        keys = ("unfamiliar", "unusable", "warning", "predicted", "probabilities", "not_ruled_out")
         return {key: getattr(self, key) for key in keys}

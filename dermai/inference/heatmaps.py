@@ -1,8 +1,9 @@
-"""Where a network looked: attention for aeTL, class activation for TL."""
+"""Which parts of a picture a network's answer rests on."""
 
 import cv2
 import numpy as np
 
+from dermai.data.images import Square
 from dermai.inference.runtime import Session
 
 GRID = 14
@@ -10,47 +11,52 @@ STEP = 0.02
 PICTURE = 640
 
 
-def heat_map(head: Session, features: dict[str, np.ndarray], predicted: int) -> np.ndarray:
-    """A grid over the model's input, from 0 to 1."""
-    pooled = features["pooled"]
-    if "attention" in head.outputs:
-        attended = features["attended"][0]  # unpooled, which is finer than the cells that the head was trained on
-        attention = head.run(["attention"], pooled=pooled, cells=attended.reshape(1, -1, attended.shape[-1]))
-        heat = _resize(attention["attention"][0].mean(0).reshape(attended.shape[:2]), GRID, GRID)
-        heat -= heat.min()
-    else:
-        # Class activation is the slope of the class's logit as the pooled features lean towards one cell's.
-        # Only the deepest map leans: shallow ones mark position as much as content.
-        maps = [features[f"map{index}"][0] for index in range(sum(name.startswith("map") for name in features))]
-        deepest = max((index for index, values in enumerate(maps) if len(values) > 1), default=0)
-        start = sum(values.shape[-1] for values in maps[:deepest])
-        side, _, channels = maps[deepest].shape
-        cells = maps[deepest].reshape(-1, channels)
-        leaning = np.repeat(pooled, 1 + side**2, axis=0)  # row 0 stays as it is
-        leaning[1:, start : start + channels] += STEP * (cells - cells.mean(0))
-        logits = head.run(["logits"], pooled=leaning)["logits"].mean(1)
-        evidence = logits[:, predicted] - logits.mean(1)
-        heat = _resize(np.maximum(evidence[1:] - evidence[0], 0).reshape(side, side), GRID, GRID)
+def heat_map(head: Session, features: dict[str, np.ndarray]) -> np.ndarray:
+    """A grid over the model's input, from 0 to 1: how far each cell moves the logits away from those of the skin.
+
+    The pooled features lean a little towards one cell's, and away from the mean of the cells at the frame's edge. The
+    heat is the size of the change in the logits. Only the deepest map leans: shallow ones mark position as much as
+    content.
+    """
+    maps = [features[f"map{index}"][0] for index in range(sum(name.startswith("map") for name in features))]
+    deepest = max((index for index, values in enumerate(maps) if len(values) > 1), default=0)
+    start = sum(values.shape[-1] for values in maps[:deepest])
+    side, _, channels = maps[deepest].shape
+    cells = maps[deepest].reshape(-1, channels)
+    skin = maps[deepest][[0, 0, -1, -1], [0, -1, 0, -1]].mean(0)
+
+    inputs = {name: np.repeat(features[name], 1 + side**2, axis=0) for name in head.inputs}  # row 0 stays as it is
+    inputs["pooled"][1:, start : start + channels] += STEP * (cells - skin)
+    logits = head.run(["logits"], **inputs)["logits"].mean(1)
+    change = (logits[1:] - logits[0]).std(1).reshape(side, side)
+    heat = _resize(change - change.min(), GRID, GRID)
     return heat / (heat.max() + 1e-12)
 
 
 def _resize(values: np.ndarray, width: int, height: int) -> np.ndarray:
-    return cv2.resize(
-        values, (width, height), interpolation=cv2.INTER_AREA if len(values) > height else cv2.INTER_LINEAR
-    )
+    interpolation = cv2.INTER_AREA if len(values) > height else cv2.INTER_LINEAR
+    return cv2.resize(values, (width, height), interpolation=interpolation)
+
+
+def place_on_photo(heat: np.ndarray, frame: Square, pixels: np.ndarray) -> np.ma.MaskedArray:
+    """The heat over the whole photo, scaled to `PICTURE` pixels, and masked outside the frame."""
+    scale = PICTURE / max(pixels.shape[:2])
+    height, width = (max(1, round(length * scale)) for length in pixels.shape[:2])
+    side = int(np.clip(round(frame.side * scale), 1, min(height, width)))
+    top = min(round(frame.top * scale), height - side)
+    left = min(round(frame.left * scale), width - side)
+    smooth = cv2.GaussianBlur(heat.astype(np.float32), (0, 0), 0.7)
+    placed = np.ma.masked_all((height, width), np.float32)
+    placed[top : top + side, left : left + side] = cv2.resize(smooth, (side, side), interpolation=cv2.INTER_CUBIC)
+    return placed
 
 
 def overlay(pixels: np.ndarray, heat: np.ndarray) -> bytes:
-    """The margins that the model did not see are darkened."""
-    height, width = (max(1, round(length * PICTURE / max(pixels.shape[:2]))) for length in pixels.shape[:2])
+    """A PNG of the photo under what `place_on_photo` gave. What the model did not see is darkened."""
+    height, width = heat.shape
     picture = cv2.cvtColor(_resize(pixels, width, height), cv2.COLOR_RGB2BGR).astype(np.float32)
-    side = min(height, width)
-    seen = np.s_[(height - side) // 2 :, (width - side) // 2 :]
-    smooth = cv2.resize(
-        cv2.GaussianBlur(heat.astype(np.float32), (0, 0), 0.7), (side, side), interpolation=cv2.INTER_CUBIC
-    )
-    strength = np.clip(smooth / (smooth.max() + 1e-12), 0, 1).reshape(side, side, 1)
+    strength = np.clip(np.ma.filled(heat / (heat.max() + 1e-12), 0), 0, 1)[..., None]
     colours = cv2.applyColorMap((255 * strength).astype(np.uint8), cv2.COLORMAP_VIRIDIS)
-    result = picture * 0.4
-    result[seen][:side, :side] = picture[seen][:side, :side] * (1 - 0.6 * strength) + colours * 0.6 * strength
+    result = picture * (1 - 0.6 * strength) + colours * 0.6 * strength
+    result[np.ma.getmaskarray(heat)] *= 0.4
     return cv2.imencode(".png", result.astype(np.uint8))[1].tobytes()

@@ -8,6 +8,8 @@ from collections.abc import Mapping
 
 import numpy as np
 
+FALSE_ALARMS = 0.005
+
 
 def log_distance(model: Mapping[str, np.ndarray], pooled: np.ndarray) -> np.ndarray:
     """`pooled` is images x features. What lies off the principal axes counts with one shared deviation, `rest`."""

@@ -15,6 +15,8 @@ from dermai.files import file_digest, replacing, value_digest, write_json
 
 FORMAT = 2
 MODEL_FILE = "model.json"
+ADAPTED = "adapted"
+"""The family of what `dermai adapt` makes."""
 OUTPUTS = ("pooled", "cells")
 """What a trunk gives its heads."""
 HALF_MARK = "bfloat16"
@@ -27,7 +29,7 @@ Locator = Callable[[str], Path]
 class DamagedModel(InputError):
     def __str__(self) -> str:
         return (
-            f"{self.args[0]} `dvc repro` restores the workspace's current models. "
+            f"{self.args[0]} `dvc repro` restores the current models, and `dermai promote` then a lost champion. "
             "An earlier version needs a backup of mlruns/, and an exported folder a new export."
         )
 
@@ -45,13 +47,64 @@ class Part(Record):
     """What Keras computed for `probe_input`, folds x classes."""
 
 
-class Network(Record):
+class Framing(Record):
+    """How the square that a model sees is laid on the lesion."""
+
+    segmenter: FileName
+    margin: float
+    """The frame's side over the lesion's extent, where the photo allows it."""
+    smallest: float
+    """The least side, as a share of the lit field's shorter one."""
+
+
+class Preprocessing(Record):
+    """From a photo to a trunk's input."""
+
     input_size: int
+    framing: Framing | None = None
+    """None takes the central square."""
+    light: tuple[float, float, float] | None = None
+    """The colour that white balance gives every picture's light, or None to leave the colours alone."""
+
+
+class Screening(Record):
+    """Past these limits a photo is unusable. `inference/quality.py` says what each measures."""
+
+    framing: Framing
+    min_side: float
+    min_sharpness: float
+    min_lesion_logit: float
+    max_cut: float
+    max_novelty: float
+
+
+class Adaptation(Record):
+    """How a model's scores follow from its parent's. `inference/adapted.py` gives the formula."""
+
+    method: str
+    covers: list[list[float]]
+    """The parent's classes x the local ones: 1 where a local class stands for a class of the parent."""
+    parent_weight: float
+    head_weight: float
+    bias: list[float]
+    head: FileName | None
+    unchecked: list[str]
+    """The parent's classes that the local images lack. They follow the local ones among the model's classes."""
+    unchecked_weight: float
+    novelty_limit: float
+
+
+class Network(Preprocessing):
     parts: list[Part]
     novelty: FileName
 
     def files(self) -> list[str]:
-        return [self.novelty, *(name for part in self.parts for name in (part.trunk, part.head))]
+        names = [self.novelty, *(name for part in self.parts for name in (part.trunk, part.head))]
+        return [*names, self.framing.segmenter] if self.framing else names
+
+    @property
+    def preprocessing(self) -> Preprocessing:
+        return Preprocessing(input_size=self.input_size, framing=self.framing, light=self.light)
 
 
 class Calibration(Record):
@@ -66,6 +119,8 @@ class Provenance(Record):
     split_digest: str
     images: dict[str, int]
     """Of the training part, by class."""
+    sources: dict[str, int] = {}
+    """The same, by source."""
     seen: FileName
 
 
@@ -88,6 +143,10 @@ class SavedModel(Record):
     set_thresholds: list[float]
     """A class is ruled out when its probability is below its threshold."""
     coverage: float
+    screening: Screening | None = None
+    """Format 1 has none. Its models name no unusable photo, and keep their sets for unfamiliar ones."""
+    parent: "SavedModel | None" = None
+    adaptation: Adaptation | None = None
     validation: dict[str, float]
 
     @property
@@ -98,15 +157,31 @@ class SavedModel(Record):
     @property
     def networks(self) -> list[tuple["SavedModel", Network]]:
         """Its members, or itself, each with its network."""
+        if self.parent:
+            return self.parent.networks
         return [(item, item.network) for item in self.members or [self] if item.network]
+
+    @property
+    def lineage(self) -> list["SavedModel"]:
+        """Itself, and the models that it was adapted from."""
+        return [self, *self.parent.lineage] if self.parent else [self]
+
+    def all_files(self) -> set[str]:
+        return set(self.files()).union(*(member.files() for member in self.members))
 
     @property
     def generated(self) -> bool:
         return self.data.source == "generated"
 
     def files(self) -> Iterator[str]:
-        """Its own files, without its members'."""
+        """Its own files and its parent's, without its members'."""
+        if self.parent:
+            yield from self.parent.all_files()
         yield self.data.seen
+        if self.screening:
+            yield self.screening.framing.segmenter
+        if self.adaptation and self.adaptation.head:
+            yield self.adaptation.head
         if self.network:
             yield from self.network.files()
 

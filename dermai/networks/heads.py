@@ -7,8 +7,11 @@ it would alone, but all are trained by the same large matrix products.
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from dermai.config import Head, Train
 from dermai.networks.framework import keras, layers, ops
+from dermai.networks.kernel import KernelModel
 from dermai.networks.projection import Projection
 
 ATTENTION_UNITS = 16
@@ -26,6 +29,7 @@ def build_head(
     classes: int,
     folds: int,
     projections: Mapping[str, Projection] | None = None,
+    kernel: KernelModel | None = None,
 ) -> Any:
     """Outputs `logits` (batch x folds x classes) and, for aeTL, `attention` (batch x folds x cells).
 
@@ -36,9 +40,7 @@ def build_head(
     features = dict(inputs)
     for name, projection in (projections or {}).items():
         if name in inputs:
-            layer = layers.Dense(len(projection.bias), trainable=False)
-            features[name] = layer(inputs[name])
-            layer.set_weights([projection.kernel, projection.bias])
+            features[name] = _fixed_dense(inputs[name], projection.kernel, projection.bias)
 
     widths_out = [*settings.units, classes]
     x = _dense(features["pooled"], "bd,dku->bku", (folds, widths_out[0]), bias="ku", name="pooled_dense")
@@ -54,18 +56,44 @@ def build_head(
         if number == len(settings.units):
             x = layers.Dropout(settings.dropout)(x)
         x = _dense(x, "bku,kuv->bkv", (folds, width), bias="kv", name=f"dense{number}")
+    if kernel:
+        x = layers.Add()(
+            [
+                layers.Rescaling(1 - settings.kernel_share)(x),
+                _kernel_logits(features["pooled"], kernel, settings.kernel_share),
+            ]
+        )
     return keras.Model(inputs, outputs | {"logits": x})
 
 
-def with_projections(trained: Any, head: Head, settings: Train, projections: Mapping[str, Projection]) -> Any:
-    """A head that was trained on projected features, rebuilt to take the trunk's own."""
+def with_projections(
+    trained: Any, head: Head, settings: Train, projections: Mapping[str, Projection], kernel: KernelModel | None
+) -> Any:
+    """A head that was trained on projected features, rebuilt to take the trunk's own and to add the kernel's share."""
     _, folds, classes = trained.output["logits"].shape
     widths = {name: len(projection.kernel) for name, projection in projections.items()}
-    whole = build_head(head, settings, widths, classes=classes, folds=folds, projections=projections)
+    whole = build_head(head, settings, widths, classes=classes, folds=folds, projections=projections, kernel=kernel)
     for layer in trained.layers:
         if layer.weights:
             whole.get_layer(layer.name).set_weights(layer.get_weights())
     return whole
+
+
+def _fixed_dense(x: Any, kernel: np.ndarray, bias: np.ndarray, activation: str | None = None) -> Any:
+    layer = layers.Dense(len(bias), activation, kernel_initializer="zeros", trainable=False)
+    x = layer(x)
+    layer.set_weights([kernel, bias])
+    return x
+
+
+def _kernel_logits(projected: Any, model: KernelModel, share: float) -> Any:
+    """`KernelModel.logits` as layers, times `share`."""
+    x = layers.UnitNormalization()(projected)
+    x = _fixed_dense(
+        x, model.sharpness * model.landmarks.T, np.full(len(model.landmarks), -model.sharpness), "exponential"
+    )
+    x = _fixed_dense(x, share * model.coefficients.reshape(len(model.landmarks), -1), share * model.bias.ravel())
+    return layers.Reshape(model.bias.shape)(x)
 
 
 def _dense(

@@ -17,7 +17,7 @@ from dermai.networks.framework import keras, ops
 from dermai.networks.pooling import FLOOR
 
 OPSET = 20
-_ACTIVATIONS = {"relu": "Relu", "gelu": "Gelu", "sigmoid": "Sigmoid", "tanh": "Tanh"}
+_ACTIVATIONS = {"relu": "Relu", "gelu": "Gelu", "sigmoid": "Sigmoid", "tanh": "Tanh", "exponential": "Exp"}
 
 
 @dataclass(frozen=True)
@@ -145,6 +145,12 @@ def _scale_channels(graph: Graph, value: Value, scale: Any, offset: Any) -> Valu
     return Value(graph.add("Add", graph.add("Mul", graph.first(value), scale), offset), True)
 
 
+def _rescale(graph: Graph, layer: Any, value: Value) -> Value:
+    if len(layer.input.shape) == 4:
+        return _scale_channels(graph, value, layer.scale, layer.offset)
+    return Value(graph.add("Add", graph.add("Mul", value.name, float(layer.scale)), float(layer.offset)))
+
+
 def _normalization(graph: Graph, layer: Any, value: Value) -> Value:
     mean, variance, _ = layer.get_weights()
     return _scale_channels(graph, value, variance**-0.5, -mean * variance**-0.5)
@@ -235,6 +241,11 @@ def _moments(graph: Graph, layer: Any, value: Value) -> Value:
     )
 
 
+def _unit_length(graph: Graph, layer: Any, value: Value) -> Value:
+    length = graph.add("Add", graph.add("ReduceL2", value.name, [-1]), 1e-9)
+    return Value(graph.add("Div", value.name, length))
+
+
 def _relu(graph: Graph, layer: Any, value: Value) -> Value:
     bounds = [] if layer.max_value is None else [0.0, float(layer.max_value)]
     return Value(graph.add("Clip" if bounds else "Relu", value.name, *bounds), value.channels_first)
@@ -266,11 +277,12 @@ _CONVERTERS: dict[str, Callable[..., Value]] = {
     "Multiply": _elementwise("Mul"),
     "Normalization": _normalization,
     "ReLU": _relu,
-    "Rescaling": lambda graph, layer, x: _scale_channels(graph, x, layer.scale, layer.offset),
+    "Rescaling": _rescale,
     "Reshape": _reshape,
     "SeparableConv2D": _convolution,
     "Softmax": lambda graph, layer, x: Value(graph.add("Softmax", x.name, axis=-1)),
     "Tokens": _tokens,
+    "UnitNormalization": _unit_length,
     "UpSampling2D": _upsample,
     "ZeroPadding2D": _pad,
 }

@@ -5,10 +5,9 @@ from dataclasses import dataclass
 import numpy as np
 from sklearn.utils.extmath import randomized_svd
 
-from dermai.inference.novelty import log_distance
+from dermai.inference.novelty import FALSE_ALARMS, log_distance
 
 NOVELTY_COMPONENTS = 128
-FALSE_ALARMS = 0.005
 
 
 @dataclass(frozen=True)
@@ -18,7 +17,7 @@ class Projection:
 
     def __call__(self, features: np.ndarray) -> np.ndarray:
         flat = features.reshape(-1, features.shape[-1]) @ self.kernel + self.bias
-        return flat.reshape(*features.shape[:-1], -1)
+        return flat.reshape(*features.shape[:-1], len(self.bias))
 
 
 def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -29,7 +28,7 @@ def standardiser(features: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 def principal_axes(standardised: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
     """The leading axes as columns, and the deviation along each."""
-    count = min(count, len(standardised) // 2, standardised.shape[1])
+    count = min(count, *standardised.shape)
     # Without normalising between iterations, the lesser axes are rounding noise and differ with the number of cores.
     _, singular, axes = randomized_svd(standardised, count, n_iter=2, power_iteration_normalizer="QR", random_state=0)
     return axes.T, singular / np.sqrt(len(standardised)) + 1e-6

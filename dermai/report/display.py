@@ -91,6 +91,15 @@ class Table:
                 columns[f"{name}, 95% interval"] = [cell.interval for cell in cells]
         return pd.DataFrame(columns)
 
+    def text(self) -> str:
+        """For a terminal."""
+        lines: list[Sequence[Any]] = [self.columns, *self.rows]
+        widths = [max(len(str(cell)) for cell in column) for column in zip(*lines, strict=True)]
+        rows = (
+            "  ".join(f"{cell!s:<{width}}" for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines
+        )
+        return "\n".join([self.caption, *rows])
+
     def latex(self) -> str:
         """It needs the booktabs package."""
 

@@ -15,6 +15,7 @@ from dermai.evaluation.summary import Summary
 from dermai.report import figures
 from dermai.report.display import TITLES, Table, number, p_value, spread
 
+LISTED_LABELS = 30
 EXPERIMENT_METRICS = ("balanced_accuracy", "accuracy", "auc", "precision", "recall", "macro_f1", "kappa")
 
 
@@ -114,6 +115,16 @@ class Report:
                 for row in data["paper"].to_dict("records")
             ],
         )
+        cohort = data["cohort"].assign(by=data["cohort"]["by"].str.replace("_", " "))
+        yield (
+            "cohort",
+            "All images, by what the labels say of them.",
+            cohort.rename(columns=str.capitalize).to_dict("records"),
+        )
+        titles = {"image_id": "Image", "label": "Label", "likeliest": "Likeliest class"}
+        titles["label_probability"] = "Probability of its label"
+        suspects = data["label_errors"].head(LISTED_LABELS)[list(titles)].rename(columns=titles).to_dict("records")
+        yield "label_errors", f"The likeliest wrong labels, by {best}'s out-of-fold probabilities.", suspects
         yield (
             "duplicates",
             "Photos that look like one lesion but have different lesion ids.",

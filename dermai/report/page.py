@@ -20,7 +20,7 @@ from dermai.evaluation.summary import read_summary
 from dermai.files import write_text
 from dermai.report.figures import render
 from dermai.report.layout import Report
-from dermai.report.studies import leakage_layout, leakage_shares, training_size_layout
+from dermai.report.studies import clinics_layout, leakage_layout, leakage_shares, training_size_layout
 from dermai.workspace.paths import (
     DUPLICATES,
     FIGURES,
@@ -50,7 +50,18 @@ _TEXT = {
     "verdict",
     "confident",
 }
-_TEXT |= {"image_id", "lesion_id", "label", "commonest_answer", "image_a", "image_b"}
+_TEXT |= {
+    "clinic",
+    "model_hash",
+    "predicted",
+    "likeliest",
+    "image_id",
+    "lesion_id",
+    "label",
+    "commonest_answer",
+    "image_a",
+    "image_b",
+}
 
 
 def write_report(config: Config) -> None:
@@ -69,6 +80,8 @@ def write_report(config: Config) -> None:
         shares = leakage_shares(pd.DataFrame(leakage["summary"])) if summary.data.source == "ham10000" else []
     if current_study(config, "training_size"):
         layouts.append(training_size_layout(_read(REPORTS / "training_size.csv")))
+    if current_study(config, "clinics"):
+        layouts.append(clinics_layout(_read(REPORTS / "clinics.csv")))
     for more_tables, more_figures in layouts:
         tables |= more_tables
         figures |= more_figures

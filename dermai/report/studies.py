@@ -1,10 +1,11 @@
-"""Lays out the two studies' results."""
+"""Lays out the studies' results."""
 
 from typing import Any
 
 import pandas as pd
 from matplotlib.figure import Figure
 
+from dermai.data.diagnoses import full_name
 from dermai.evaluation import paper
 from dermai.evaluation.results import FAMILIES
 from dermai.report import figures
@@ -87,3 +88,12 @@ def training_size_layout(results: pd.DataFrame) -> Layout:
         means,
     )
     return tables, {"training_size": figure}
+
+
+def clinics_layout(results: pd.DataFrame) -> Layout:
+    keys = {"clinic": "Held out", "model": "Model", "class": "Class", "images": "Images", "cases": "Cases"}
+    metrics = {name: TITLES[name] for name in ("auc", "sensitivity", "specificity")} | {"coverage": "Not ruled out"}
+    records = spread(results.assign(**{"class": results["class"].map(full_name)}), keys, metrics)
+    return {
+        "clinics": Table.of("Each clinic, scored by a model of all the others: one class against the rest.", records)
+    }, {}

@@ -16,16 +16,21 @@ from dermai.data.inputs import as_photos
 from dermai.data.sources.archives import printable
 from dermai.data.tables import escape
 from dermai.errors import InputError
-from dermai.inference.answer import GENERATED, UNFAMILIAR, Answer
+from dermai.inference.answer import GENERATED, Answer, Pictures
 from dermai.inference.predictor import Predictor
 from dermai.serving.references import load_predictor
 
+MANY_UNFAMILIAR = 5
+UNFAMILIAR_SHARE = 0.05  # ten times what is expected
 ISIC_2018 = ("mel", "nv", "bcc", "akiec", "bkl", "df", "vasc")
 
 Answers = Iterable[tuple[Path, Answer]]
 
 
-def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: Path | None) -> None:
+def predict_files(
+    paths: Sequence[Path], ref: str | None, output: str, explain: Path | None, masks: Path | None
+) -> None:
+    """`explain` and `masks` are folders for pictures."""
     photos = as_photos(paths)
     predictor = load_predictor(ref)
     notice(f"{predictor.model.name} ({predictor.version}). {NOTICE}")
@@ -33,32 +38,48 @@ def predict_files(paths: Sequence[Path], ref: str | None, output: str, explain: 
         notice(GENERATED)
     if output == "isic":
         _check_isic(predictor, [Path(photo.name) for photo in photos])
-    if explain:
-        explain.mkdir(parents=True, exist_ok=True)
-    failed = []
+    for folder in filter(None, (explain, masks)):
+        folder.mkdir(parents=True, exist_ok=True)
+    counts: Counter[str] = Counter()
     stems: Counter[str] = Counter()
 
+    def save_pictures(path: Path, answer: Answer) -> None:
+        stem = printable(path.stem)[:60]
+        stems[stem.casefold()] += 1
+        number = "" if stems[stem.casefold()] == 1 else f"-{stems[stem.casefold()]}"
+        for folder, kind, content in ((explain, "heatmap", answer.heat), (masks, "mask", answer.mask)):
+            if folder and content:
+                (folder / f"{stem}.{kind}{number}.png").write_bytes(content)
+
     def answers() -> Iterator[tuple[Path, Answer]]:
-        results = zip(photos, predictor.answer_each(photos, bool(explain)), strict=True)
+        results = zip(
+            photos, predictor.answer_each(photos, Pictures(heat=bool(explain), mask=bool(masks))), strict=True
+        )
         for photo, result in progress(
             "Predicting", results, total=len(photos), unit="image", disable=sys.stdout.isatty()
         ):
             path = Path(photo.name)
             if isinstance(result, InputError):
-                failed.append(path)
+                counts["failed"] += 1
                 notice(f"{printable(path)}: {result}")
-                continue
-            stem = printable(path.stem)[:60]
-            stems[stem.casefold()] += 1
-            number = "" if stems[stem.casefold()] == 1 else f"-{stems[stem.casefold()]}"
-            if explain and result.heat:
-                (explain / f"{stem}.heatmap{number}.png").write_bytes(result.heat)
-            yield path, result
+            else:
+                counts["unfamiliar"] += result.unfamiliar
+                save_pictures(path, result)
+                yield path, result
 
     writers = {"table": _table, "csv": _csv, "json": _json, "isic": _isic}
     writers[output](predictor, answers())
-    if failed:
-        raise InputError(f"{len(failed)} of {len(photos)} files could not be read, and have no prediction.")
+    warn_of_another_clinic(counts["unfamiliar"], len(photos))
+    if counts["failed"]:
+        raise InputError(f"{counts['failed']} of {len(photos)} files could not be read, and have no prediction.")
+
+
+def warn_of_another_clinic(unfamiliar: int, images: int) -> None:
+    if unfamiliar >= max(MANY_UNFAMILIAR, UNFAMILIAR_SHARE * images):
+        notice(
+            f"{unfamiliar:,} of {images:,} pictures are unlike the training images, so the scores may not hold "
+            "here. Check it on this clinic's labelled images with `dermai evaluate`, and fit it with `dermai adapt`."
+        )
 
 
 def _table(predictor: Predictor, answers: Answers) -> None:
@@ -106,8 +127,8 @@ def _isic(predictor: Predictor, answers: Answers) -> None:
     writer.writerow(["image", *map(str.upper, ISIC_2018)])
     weights = dict(zip(predictor.classes, predictor.model.decision_weights, strict=True))
     for path, answer in answers:
-        if answer.unfamiliar:
-            notice(f"{printable(path)}: {UNFAMILIAR}")
+        if answer.unfamiliar or answer.unusable:
+            notice(f"{printable(path)}: {answer.warning}")
         scores = np.array([answer.probabilities[name] * weights[name] for name in ISIC_2018])
         writer.writerow([escape(printable(path.stem)), *(f"{score:.8f}" for score in scores / scores.sum())])
         if isic_number(path.stem) in ISIC_TEST_IDS:

@@ -12,42 +12,49 @@ from dermai.console import notice
 from dermai.data.diagnoses import full_name
 from dermai.data.sources.download import CREDIT
 from dermai.errors import InputError
+from dermai.files import write_json, write_text
 from dermai.inference.answer import GENERATED
-from dermai.inference.predictor import Predictor
+from dermai.inference.predictor import StoredModel
 from dermai.inference.runtime import check_against_keras
 from dermai.inference.saved import MODEL_FILE, locator, write_model
-from dermai.serving.references import load_predictor
+from dermai.serving.references import EVALUATIONS_FILE
 
 
-def export_model(folder: Path, ref: str | None) -> None:
+def check_is_empty(folder: Path) -> None:
     if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
         raise InputError(f"{folder} is not empty. Name a new folder.")
-    predictor = load_predictor(ref)
-    model = predictor.model
+
+
+def export_model(folder: Path, stored: StoredModel) -> None:
+    check_is_empty(folder)
+    model = stored.model
+    locate = locator(stored.folders)
     folder.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(dir=folder) as name:
         temporary = Path(name)
-        for file in {file for item in (model, *model.members) for file in item.files()}:
-            shutil.copyfile(predictor.locate(file), temporary / file)
+        for file in model.all_files():
+            shutil.copyfile(locate(file), temporary / file)
         gap = max(check_against_keras(network, locator([temporary])) for _, network in model.networks)
-        (temporary / "README.md").write_text(_card(predictor, gap), encoding="utf-8")
+        write_text(temporary / "README.md", _card(stored, gap))
+        write_json(temporary / EVALUATIONS_FILE, list(stored.evaluations))
         for path in list(temporary.iterdir()):
             path.rename(folder / path.name)
     write_model(folder / MODEL_FILE, model)  # last: without it the folder is no model
     notice(f"Exported {model.name}. Next: dermai predict IMAGE --model {folder}")
 
 
-def _card(predictor: Predictor, gap: float) -> str:
+def _card(stored: StoredModel, gap: float) -> str:
     metrics = {}
-    if predictor.stored.run_id:
-        from dermai.tracking.store import open_store
+    if stored.run_id:
+        from dermai.tracking.store import reading
 
-        metrics = open_store().get_run(predictor.stored.run_id).data.metrics
+        with reading() as client:
+            metrics = client.get_run(stored.run_id).data.metrics
     environment = Environment(loader=PackageLoader("dermai.serving"), undefined=StrictUndefined, autoescape=True)
     return environment.get_template("card.md").render(
-        model=predictor.model,
-        version=predictor.version,
-        networks=predictor.model.networks,
+        model=stored.model,
+        version=stored.version,
+        evaluations=stored.evaluations,
         metrics=metrics,
         gap=gap,
         architectures=ARCHITECTURES,

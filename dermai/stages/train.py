@@ -3,6 +3,7 @@
 from dermai.config import Config
 from dermai.console import notice
 from dermai.files import write_json
+from dermai.tracking.live import LiveCurves
 from dermai.training.cluster import run_on_cluster
 from dermai.training.estimate import announce
 from dermai.training.jobs import discard, plan
@@ -38,13 +39,7 @@ def run(config: Config, name: str) -> None:
 
     from dermai.training.runner import train  # only a backbone that trains pays for importing Keras
 
-    for head, fitted in train(name, config.backbones[name], tasks[name], _show_live).items():
+    for head, fitted in train(name, config.backbones[name], tasks[name], LiveCurves()).items():
         write_trained(TRAINED / name, head, config.backbones[name], tasks[name], fitted)
     write_json(TRAINED / name / RECIPE_FILE, {"key": keys[name]})
     discard(jobs[name])
-
-
-def _show_live(name: str, epoch: int, values: dict[str, float]) -> None:
-    from dermai.tracking.live import log_epoch  # only fine-tuning pays for importing MLflow
-
-    log_epoch(name, epoch, values)

@@ -2,57 +2,50 @@
 
 import getpass
 import json
-from collections.abc import Callable
 from datetime import UTC, datetime
 
-import pandas as pd
 from mlflow import MlflowClient
 
 from dermai import NOTICE
-from dermai.config import PARAMS, Config, load_config
+from dermai.config import PARAMS, load_config
 from dermai.console import notice
-from dermai.data.diagnoses import match_classes
 from dermai.data.tables import read_table
-from dermai.errors import Refusal
-from dermai.evaluation.bootstrap import estimate, lesion_weights
-from dermai.inference.saved import SavedModel
-from dermai.scores import confusion, label_metrics, rank_key
+from dermai.errors import InputError, Refusal
+from dermai.inference.saved import DamagedModel, SavedModel
+from dermai.tracking.evaluations import evaluation_tags
+from dermai.tracking.gate import Say, check_against, check_floor, check_it_answers, check_not_generated
 from dermai.tracking.models import add_version
-from dermai.tracking.registry import (
-    CHAMPION,
-    CHAMPION_MODEL,
-    VALIDATION_FILE,
-    Registered,
-    aliased,
-    current_models,
-    find,
-)
+from dermai.tracking.registry import CHAMPION, CHAMPION_MODEL, Registered, aliased, find, registered_name
 from dermai.tracking.store import git_value, writing
-from dermai.workspace.paths import require_root
+from dermai.workspace.paths import LEADERBOARD, require_root
 
 HISTORY = "champions"
-
-Say = Callable[[str], None]
 
 
 def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> None:
     config = load_config(require_root() / PARAMS)
     with writing() as client:
-        candidate, champion = find(client, ref) if ref else _best(client), aliased(client, CHAMPION_MODEL, CHAMPION)
+        candidate = _candidate(client, ref)
         model = candidate.model
-        if champion and champion.model.digest == model.digest:
+        check_it_answers(candidate)
+        champion = aliased(client, CHAMPION_MODEL, CHAMPION)
+        reigning = _readable(champion)
+        if champion and reigning and reigning.digest == model.digest and _answers(champion):
             say(f"{model.name} is already the champion, {champion.uri}. Nothing changed.")
             return
-        say(f"Candidate: {model.name}, {candidate.uri}" + ", trained on generated data" * model.generated)
+        say(f"Candidate: {model.name}, {candidate.uri}{', trained on generated data' if model.generated else ''}")
         notice(NOTICE)
-        _check_floor(model, config, say)
-        evidence = _check_against(candidate, champion, config, new_data, say) if champion else "first champion"
+        check_floor(model, config, say)
+        if champion is None:
+            evidence = "first champion"
+        elif reigning is None:
+            evidence = "the champion could not be read; not compared"
+            say(f"The champion, {champion.uri}, cannot be read, so the two were not compared.")
+        else:
+            evidence = check_against(candidate, champion, config, new_data, say)
         history = _history(client, champion)
-        tags = _record("promoted", reason or evidence) | {
-            "model": model.name,
-            "data": model.data.source,
-            "gate": evidence,
-        }
+        facts = {"model": model.name, "data": model.data.source, "gate": evidence}
+        tags = _record("promoted", reason or evidence) | facts | evaluation_tags(client, candidate.version.run_id)
         version = add_version(client, CHAMPION_MODEL, candidate.model_id, candidate.version.run_id, tags)
         _move(client, [*history, version])
     say(f"{model.name} is now the champion, models:/{CHAMPION_MODEL}/{version}. Next: dermai predict IMAGE")
@@ -65,73 +58,51 @@ def rollback(reason: str | None, say: Say) -> None:
         if not history:
             raise Refusal(f"there was no champion before {champion.uri}.")
         previous = find(client, f"models:/{CHAMPION_MODEL}/{history[-1]}")
-        _check_not_generated(previous.model, champion.model)
+        check_it_answers(previous)
+        if reigning := _readable(champion):
+            check_not_generated(previous.model, reigning)
         for key, value in _record("rolled_back", reason or "not given").items():
             client.set_model_version_tag(CHAMPION_MODEL, champion.version.version, key, value)
         _move(client, history)
     say(f"{previous.model.name} is the champion again, {previous.uri}.")
 
 
-def _best(client: MlflowClient) -> Registered:
-    """As the leaderboard ranks them: on the validation images that all share, and the simpler model on a tie."""
+def _candidate(client: MlflowClient, ref: str | None) -> Registered:
+    """A model of the leaderboard, by default its first, in the very version that it lists.
 
-    def rank(item: Registered) -> tuple[float, int, str]:
-        score = client.get_run(str(item.version.run_id)).data.metrics["val_balanced_accuracy"]
-        return rank_key(score, len(item.model.networks), item.model.name)
-
-    return min(current_models(client).values(), key=rank, default=None) or find(client, None)
-
-
-def _check_floor(model: SavedModel, config: Config, say: Say) -> None:
-    floor = config.promote.sensitivity_floor
-    critical = [model.classes[index] for index in match_classes(config.decision.critical, model.classes)]
-    if not critical:
-        say("None of its classes is in decision.critical, so there is no floor to pass.")
-    for name in critical:
-        sensitivity = model.validation.get(f"sensitivity_{name}", 0)
-        say(f"Validation sensitivity for {name}: {sensitivity:.3f} (floor {floor:.3f})")
-        if sensitivity < floor:
-            raise Refusal(f"{model.name} finds too few cases of {name}: below promote.sensitivity_floor.")
-
-
-def _check_not_generated(model: SavedModel, reigning: SavedModel) -> None:
-    if model.generated and not reigning.generated:
-        raise Refusal(f"{model.name} was trained on generated data, and never replaces a model of real data.")
-
-
-def _check_against(candidate: Registered, champion: Registered, config: Config, new_data: bool, say: Say) -> str:
-    model, reigning = candidate.model, champion.model
-    say(f"Champion:  {reigning.name}, {champion.uri}")
-    _check_not_generated(model, reigning)
-    if (model.data.data_digest, model.data.split_digest) != (reigning.data.data_digest, reigning.data.split_digest):
-        if not new_data and model.generated == reigning.generated:
-            raise Refusal(
-                "the two come from different data or splits, so their validation scores do not compare. Score both "
-                "on an outside set with `dermai evaluate`, and pass --new-data if the candidate should take over."
-            )
-        say("They come from different data or splits, and were not compared.")
-        return "different data or split; not compared"
-
-    ours, theirs = (read_table(item.folder / VALIDATION_FILE) for item in (candidate, champion))
-    shared = ours.merge(theirs[["image_id", "predicted"]], on="image_id", suffixes=("", "_champion"))
-    weights, classes = lesion_weights(shared["group"].to_numpy(), config.evaluate.resamples), pd.Index(model.classes)
-    labels = classes.get_indexer(shared["label"])
-    new, old = (
-        label_metrics(confusion(labels, classes.get_indexer(shared[column]), len(classes), weights))
-        for column in ("predicted", "predicted_champion")
+    The leaderboard is in git, so this follows a checkout of another commit, which the store knows nothing of.
+    """
+    path = require_root() / LEADERBOARD
+    rows = {row["model"]: row for row in read_table(path).to_dict("records")} if path.exists() else {}
+    name = ref or next(iter(rows), None)
+    if name is None:
+        raise InputError("There is no leaderboard yet. Run `dvc repro` first.")
+    digest = rows.get(name, {}).get("model_hash")
+    if not digest:
+        return find(client, name)
+    versions = client.search_model_versions(f"name = '{registered_name(name)}'", order_by=["version_number DESC"])
+    for version in versions:
+        model = _readable(candidate := Registered(client, version))
+        if model and model.digest == digest:
+            return candidate
+    raise InputError(
+        f"The leaderboard's {name} is not in the MLflow store, or is damaged there. Run `dvc repro` first."
     )
-    say(f"On {len(shared):,} validation images that neither trained on:")
-    say(f"{'':<19}{'candidate':>10}{'champion':>10}   difference (95% interval)")
-    for metric in ("balanced_accuracy", "accuracy"):
-        gain = "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**estimate(new[metric] - old[metric]))
-        say(f"{metric:<19}{new[metric][0]:>10.3f}{old[metric][0]:>10.3f}   {gain}")
-    difference = new["balanced_accuracy"][0] - old["balanced_accuracy"][0]
-    if difference < -config.promote.margin - 1e-9:
-        raise Refusal(
-            f"{model.name}'s balanced accuracy is {-difference:.2g} below the champion's, "
-            f"and promote.margin allows {config.promote.margin:g}."
-        )
-    return f"validation balanced accuracy {difference:+.4f} against {champion.uri}"
+
+
+def _readable(registered: Registered | None) -> SavedModel | None:
+    try:
+        return registered.model if registered else None
+    except DamagedModel:
+        return None
+
+
+def _answers(registered: Registered) -> bool:
+    try:
+        check_it_answers(registered)
+    except DamagedModel:
+        return False
+    return True
 
 
 def _record(event: str, reason: str) -> dict[str, str]:

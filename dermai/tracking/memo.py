@@ -5,7 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from dermai.files import read_json, value_digest, write_json
-from dermai.workspace.paths import STORE, TRACKING_SERVER, find_root, scratch
+from dermai.workspace.paths import STORE, TRACKING_SERVER, find_root, require_root, scratch
 
 SQLITE_HEADER = 100  # it counts the commits, in case two fall within one tick of the file's clock
 
@@ -22,9 +22,15 @@ def store_stamp() -> str | None:
     return None
 
 
+def logged_files_stamp() -> str:
+    """Changes when a file of a logged model in the local store is touched or removed."""
+    files = sorted((require_root() / STORE.parent).glob("*/models/*/artifacts/data/model/*"))
+    return value_digest([(str(path), path.stat().st_size, path.stat().st_ctime_ns) for path in files])
+
+
 def recall(question: Any, stamp: str | None) -> Any:
-    with suppress(OSError):
-        if stamp and (memo := read_json(_path(question)))["stamp"] == stamp:
+    with suppress(OSError, ValueError, KeyError, TypeError):  # a damaged memo is none
+        if stamp and (memo := read_json(_path(question)))["stamp"] == value_digest(stamp, memo["answer"]):
             return memo["answer"]
     return None
 
@@ -32,7 +38,7 @@ def recall(question: Any, stamp: str | None) -> Any:
 def remember(question: Any, stamp: str | None, answer: Any) -> None:
     if stamp:
         with suppress(OSError):  # a workspace may be read-only
-            write_json(_path(question), {"stamp": stamp, "answer": answer})
+            write_json(_path(question), {"stamp": value_digest(stamp, answer), "answer": answer})
 
 
 def _path(question: Any) -> Path:

@@ -4,6 +4,7 @@ import shutil
 import tempfile
 import warnings
 from collections.abc import Mapping
+from dataclasses import dataclass
 from importlib.metadata import version
 from pathlib import Path
 from typing import Any
@@ -16,11 +17,21 @@ from mlflow.models import ModelSignature
 from mlflow.types import ColSpec, Schema
 
 from dermai import NOTICE
+from dermai.console import notice
 from dermai.data.tables import ANSWER_COLUMNS, write_table
-from dermai.files import write_json
-from dermai.inference.saved import MODEL_FILE, Locator, SavedModel, write_model
-from dermai.tracking.registry import CURRENT, MEMBERS_FILE, VALIDATION_FILE, aliased, registered_name
-from dermai.workspace.paths import PACKAGE
+from dermai.files import replacing, write_json
+from dermai.inference.saved import MODEL_FILE, DamagedModel, Locator, SavedModel, is_intact, write_model
+from dermai.tracking.registry import (
+    BUNDLE,
+    CURRENT,
+    MEMBERS_FILE,
+    VALIDATION_FILE,
+    aliased,
+    is_whole,
+    logged_folder,
+    registered_name,
+)
+from dermai.workspace.paths import PACKAGE, user_cache
 
 # DermAI's code travels with the model: the name `dermai` on PyPI is not ours.
 REQUIREMENTS = (
@@ -30,6 +41,7 @@ REQUIREMENTS = (
     "openvino",
     "pandas",
     "pillow",
+    "pillow-heif",
     "pydantic",
     "ruamel.yaml",
     "threadpoolctl",
@@ -40,33 +52,69 @@ CARRIED_FOLDERS = ("workspace", "data", "inference", "tracking", "serving")
 warnings.filterwarnings("ignore", ".*An input example was not provided")
 
 
-def log_model(
-    run_id: str, model: SavedModel, locate: Locator, validation: pd.DataFrame, logged: Mapping[str, str]
-) -> str:
-    """`logged` gives the logged model of each member. Returns this one's id."""
+@dataclass(frozen=True)
+class Bundle:
+    """All that a logged model holds, beside the code."""
+
+    model: SavedModel
+    locate: Locator
+    validation: pd.DataFrame
+    """Its out-of-fold label for each validation image, for the promotion gate."""
+    member_ids: Mapping[str, str]
+    """The logged model of each member."""
+
+    def write(self, folder: Path, link: bool = False) -> None:
+        write_model(folder / MODEL_FILE, self.model)
+        write_table(folder / VALIDATION_FILE, self.validation)
+        write_json(folder / MEMBERS_FILE, dict(self.member_ids))
+        for name in set(self.model.files()):
+            if link:
+                (folder / name).symlink_to(self.locate(name).resolve())
+            elif not is_intact(folder / name):
+                with replacing(folder / name) as temporary:
+                    shutil.copyfile(self.locate(name), temporary)
+
+
+def log_model(run_id: str, bundle: Bundle) -> str:
+    """Returns the logged model's id."""
+    model = bundle.model
     outputs: list[Any] = [ColSpec("string", "predicted"), *(ColSpec("double", name) for name in model.classes)]
     outputs += [ColSpec(kind, name) for name, kind in ANSWER_COLUMNS.items()]
     with tempfile.TemporaryDirectory() as temporary, mlflow.start_run(run_id):
-        bundle = Path(temporary, "model")
+        files = Path(temporary, "model")
         code = Path(temporary, "dermai")
-        write_model(bundle / MODEL_FILE, model)
-        write_table(bundle / VALIDATION_FILE, validation)
-        write_json(bundle / MEMBERS_FILE, {member.name: logged[member.name] for member in model.members})
-        for name in set(model.files()):
-            (bundle / name).symlink_to(locate(name).resolve())  # MLflow copies what a link points to
+        bundle.write(files, link=True)  # MLflow copies what a link points to
         for folder in CARRIED_FOLDERS:
-            shutil.copytree(PACKAGE / folder, code / folder, ignore=shutil.ignore_patterns("__pycache__"))
+            shutil.copytree(PACKAGE / folder, code / folder, ignore=shutil.ignore_patterns("__pycache__", "*.onnx"))
         for module in PACKAGE.glob("*.py"):
             shutil.copy(module, code)
         info = mlflow.pyfunc.log_model(
             name=model.name,
             loader_module="dermai.serving.pyfunc",
-            data_path=str(bundle),
+            data_path=str(files),
             code_paths=[str(code)],
             pip_requirements=[f"{name}=={version(name)}" for name in REQUIREMENTS],
             signature=ModelSignature(Schema([ColSpec("binary", "image")]), Schema(outputs)),
         )
     return str(info.model_id)
+
+
+def restore_files(client: MlflowClient, model_id: str, bundle: Bundle) -> bool:
+    """Mend a logged model whose files are missing or damaged. False if it is gone, and has to be logged again."""
+    try:
+        folder = logged_folder(client, model_id)
+    except DamagedModel:
+        return False
+    if not folder.is_dir():
+        return False
+    if not is_whole(folder):
+        bundle.write(folder)
+        if folder.parent == user_cache("models"):  # it is only the local copy of a server's files
+            with tempfile.TemporaryDirectory() as temporary:
+                shutil.copytree(folder, Path(temporary, BUNDLE))
+                client.log_model_artifacts(model_id, temporary)
+        notice(f"Restored the files of {bundle.model.name} in the MLflow store.")
+    return True
 
 
 def add_version(client: MlflowClient, name: str, model_id: str, run_id: str | None, tags: Mapping[str, str]) -> str:
@@ -78,12 +126,15 @@ def add_version(client: MlflowClient, name: str, model_id: str, run_id: str | No
     return str(client.create_model_version(name, f"models:/{model_id}", run_id, dict(tags), model_id=model_id).version)
 
 
-def register_version(client: MlflowClient, model: SavedModel, model_id: str, run_id: str, current: bool) -> None:
+def register_version(client: MlflowClient, model: SavedModel, model_id: str, run_id: str, current: bool) -> str:
+    """Returns the number of the run's version, which is made only once."""
     name = registered_name(model.name)
     holder = aliased(client, name, CURRENT)
-    if holder is None or holder.version.run_id != run_id:
-        known = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
-        tags = {"family": model.family, "data": model.data.source}
-        number = known[0].version if known else add_version(client, name, model_id, run_id, tags)
-        if current:
-            client.set_registered_model_alias(name, CURRENT, number)
+    if holder and holder.version.run_id == run_id:
+        return str(holder.version.version)
+    known = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
+    tags = {"family": model.family, "data": model.data.source}
+    number = str(known[0].version) if known else add_version(client, name, model_id, run_id, tags)
+    if current:
+        client.set_registered_model_alias(name, CURRENT, number)
+    return number

@@ -1,6 +1,7 @@
 """Finds a registered model's files."""
 
 import re
+import shutil
 import tempfile
 from dataclasses import dataclass
 from functools import cached_property
@@ -15,7 +16,7 @@ from mlflow.exceptions import MlflowException
 
 from dermai.errors import InputError
 from dermai.files import read_json
-from dermai.inference.saved import MODEL_FILE, SavedModel, read_model
+from dermai.inference.saved import MODEL_FILE, DamagedModel, SavedModel, is_intact, read_model
 from dermai.workspace.paths import user_cache
 
 CHAMPION_MODEL, CHAMPION = "dermai", "champion"
@@ -96,10 +97,17 @@ def find(client: MlflowClient, ref: str | None) -> Registered:
 
 def logged_folder(client: MlflowClient, model_id: str) -> Path:
     """A server's files are fetched once: a logged model never changes."""
-    location = f"{client.get_logged_model(model_id).artifact_location}/{BUNDLE}"
+    try:
+        location = f"{client.get_logged_model(model_id).artifact_location}/{BUNDLE}"
+    except MlflowException as error:
+        if error.error_code != "RESOURCE_DOES_NOT_EXIST":
+            raise
+        raise DamagedModel(f"The logged model {model_id} was deleted from MLflow.") from error
     if urlsplit(location).scheme in ("", "file"):
         return Path(url2pathname(urlsplit(location).path))
     folder = user_cache("models") / model_id
+    if folder.exists() and not is_whole(folder):
+        shutil.rmtree(folder)
     if not folder.exists():
         with tempfile.TemporaryDirectory(dir=folder.parent) as temporary:
             fetched = download_artifacts(location, dst_path=temporary, tracking_uri=client.tracking_uri)
@@ -108,9 +116,22 @@ def logged_folder(client: MlflowClient, model_id: str) -> Path:
     return folder
 
 
+def is_whole(folder: Path) -> bool:
+    """Whether a logged model has all of its own files, undamaged."""
+    try:
+        read_json(folder / MEMBERS_FILE)
+        files = read_model(folder / MODEL_FILE).files()
+        return (folder / VALIDATION_FILE).is_file() and all(is_intact(folder / name) for name in files)
+    except (OSError, ValueError):
+        return False
+
+
 def with_members(folder: Path, client: MlflowClient | None) -> list[Path]:
     """An ensemble holds no weights, only the ids of its members' logged models."""
-    members = read_json(folder / MEMBERS_FILE).values()
+    try:
+        members = read_json(folder / MEMBERS_FILE).values()
+    except (OSError, ValueError) as error:
+        raise DamagedModel(f"{folder / MEMBERS_FILE} is missing or damaged.") from error
     # In a local store they lie side by side, which also holds when MLflow was given a bare path.
     beside = [folder.parents[3] / model_id / "artifacts" / BUNDLE for model_id in members if len(folder.parents) > 3]
     if len(beside) == len(members) and all(path.is_dir() for path in beside):

@@ -4,6 +4,7 @@ import pandas as pd
 from mlflow import MlflowClient
 
 from dermai.config import Config
+from dermai.data.tables import read_table
 from dermai.evaluation.metrics import HEADLINE
 from dermai.files import file_digest, value_digest
 from dermai.tracking.roster import origin_tags
@@ -39,3 +40,12 @@ def track_studies(config: Config, client: MlflowClient) -> None:
             if (key := value_digest(params, row)) not in experiment.runs:
                 with experiment.new_run(key, f"{params['model']} K{params['folds']}", {}) as run_id:
                     log(client, run_id, row, params)
+    if current_study(config, "clinics"):
+        experiment = Experiment(client, "dermai-clinics-study")
+        for (clinic, model), rows in read_table(REPORTS / "clinics.csv").groupby(["clinic", "model"], sort=False):
+            scores = dict(
+                zip("outside_" + rows["metric"] + "_" + rows["class"], pd.to_numeric(rows["value"]), strict=True)
+            )
+            if (key := value_digest(clinic, model, scores)) not in experiment.runs:
+                with experiment.new_run(key, f"{model} without {clinic}", {}) as run_id:
+                    log(client, run_id, scores, {"model": model, "held_out": clinic})

@@ -10,20 +10,22 @@ from mlflow import MlflowClient
 
 from dermai.config import Config, read_yaml
 from dermai.console import progress
+from dermai.data.pack import read_manifest
 from dermai.data.tables import read_table
 from dermai.ensembles.scored import model_folders
 from dermai.evaluation.summary import read_summary
 from dermai.files import file_digest, read_json, value_digest
-from dermai.inference.saved import SavedModel, locator, read_model
-from dermai.tracking.models import log_model, register_version
+from dermai.inference.saved import ADAPTED, SavedModel, locator, read_model
+from dermai.tracking.models import Bundle, log_model, register_version, restore_files
 from dermai.tracking.registry import CURRENT, current_models, registered_name
-from dermai.tracking.runs import Experiment, log
+from dermai.tracking.runs import MODEL_ID, Experiment, log
 from dermai.tracking.store import EXPERIMENT, git_value
 from dermai.training.trained import read_trained
 from dermai.workspace.paths import (
     FIGURES,
     LEADERBOARD,
     NETWORKS,
+    RAW,
     SPLIT,
     TABLES,
     TRAINED,
@@ -31,7 +33,7 @@ from dermai.workspace.paths import (
     predictions_file,
 )
 
-MODEL_ID, RESULTS = "dermai.model_id", "dermai.results"
+RESULTS = "dermai.results"
 
 
 def track_models(config: Config, client: MlflowClient) -> None:
@@ -43,16 +45,20 @@ def track_models(config: Config, client: MlflowClient) -> None:
     scores = _scores()
     origin = origin_tags()
     keys = set()
-    groups = read_table(SPLIT)[["image_id", "group"]]
+    images = read_table(SPLIT)[["image_id", "group"]].join(read_manifest(RAW)["pixel_hash"])
     for name, folder in progress("Tracking", folders.items(), unit="model"):
         model = read_model(folder / f"{name}.json")
         # An ensemble's run stands on its members' runs, and is logged again if one of them was deleted.
-        key = value_digest(model.digest, [logged[member.name] for member in model.members])
+        member_ids = {member.name: logged[member.name] for member in model.members}
+        key = value_digest(model.digest, list(member_ids.values()))
+        answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
+        bundle = Bundle(model=model, locate=locate, validation=answers.merge(images), member_ids=member_ids)
+        if key in experiment.runs and not restore_files(client, experiment.runs[key].data.tags[MODEL_ID], bundle):
+            client.delete_run(experiment.runs.pop(key).info.run_id)
         if key not in experiment.runs:
             tags = origin | {"family": model.family, "data": model.data.source, "preset": config.preset}
             with experiment.new_run(key, name, tags) as run_id:
-                answers = read_table(predictions_file(name, "val"))[["image_id", "label", "predicted"]]
-                model_id = log_model(run_id, model, locate, answers.merge(groups), logged)
+                model_id = log_model(run_id, bundle)
                 log(client, run_id, _curves(model), _params(model), {MODEL_ID: model_id})
                 if (trials := folder / f"{name}.trials.json").exists():
                     _log_trials(client, run_id, pd.DataFrame(read_json(trials)))
@@ -71,15 +77,23 @@ def track_models(config: Config, client: MlflowClient) -> None:
 
 
 def _mark_current(experiment: Experiment, keys: set[str], names: set[str]) -> None:
+    """Adapted models do not come from the pipeline, and stay as they are."""
     for key, found in experiment.runs.items():
-        if found.data.tags.get(CURRENT) != (value := str(key in keys).lower()):
+        value = str(key in keys).lower()
+        if found.data.tags.get("family") != ADAPTED and found.data.tags.get(CURRENT) != value:
             experiment.client.set_tag(found.info.run_id, CURRENT, value)
-    for name in current_models(experiment.client).keys() - names:
-        experiment.client.delete_registered_model_alias(registered_name(name), CURRENT)
+    for name, item in current_models(experiment.client).items():
+        if name not in names and item.version.tags.get("family") != ADAPTED:
+            experiment.client.delete_registered_model_alias(registered_name(name), CURRENT)
 
 
 def _scores() -> dict[str, dict[str, float]]:
-    board = read_table(LEADERBOARD).set_index("model").drop(columns=["family", "networks"]).apply(pd.to_numeric)
+    board = (
+        read_table(LEADERBOARD)
+        .set_index("model")
+        .drop(columns=["family", "networks", "model_hash"])
+        .apply(pd.to_numeric)
+    )
     board = board.rename(columns=lambda name: name if name.startswith("val_") else f"test_{name}")
     scores = {str(name): row.dropna().to_dict() for name, row in board.iterrows()}
     part = read_summary().part

@@ -1,6 +1,7 @@
 """Opens the MLflow store: the workspace's mlruns/, or the server in MLFLOW_TRACKING_URI."""
 
 import os
+import re
 import sqlite3
 import subprocess
 import sys
@@ -11,11 +12,13 @@ from pathlib import Path
 from typing import Any
 
 import mlflow
+from alembic.util import CommandError
 from filelock import FileLock
 from mlflow import MlflowClient
 from mlflow.exceptions import MlflowException
 from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import URL
+from sqlalchemy.exc import SQLAlchemyError
 
 from dermai.console import notice
 from dermai.errors import InputError
@@ -39,7 +42,11 @@ def has_store() -> bool:
 def locked() -> AbstractContextManager[Any]:
     """One writer at a time among the processes of a workspace."""
     root = find_root()
-    return FileLock(root / STORE.with_name(".lock"), is_singleton=True) if root else nullcontext()
+    if root is None or (TRACKING_SERVER and not os.access(root, os.W_OK)):
+        return nullcontext()
+    if not os.access(root / STORE.parent if (root / STORE.parent).exists() else root, os.W_OK):
+        raise InputError(_explain("readonly database"))
+    return FileLock(root / STORE.with_name(".lock"), is_singleton=True)
 
 
 def open_store() -> MlflowClient:
@@ -51,8 +58,27 @@ def open_store() -> MlflowClient:
 def reading() -> Iterator[MlflowClient]:
     try:
         yield open_store()
-    except MlflowException as error:
-        raise InputError(f"The MLflow store failed: {error.message}") from error
+    except (MlflowException, sqlite3.Error, SQLAlchemyError, CommandError) as error:
+        raise InputError(_explain(str(error))) from error
+
+
+def _explain(failure: str) -> str:
+    """What went wrong with the store, and the way out."""
+    if re.search("out-of-date database schema|locate revision", failure):
+        return (
+            f"The MLflow store was written by another version of MLflow than {mlflow.__version__}. If that was newer, "
+            f"upgrade MLflow. If it was older, back up {STORE} and run `mlflow db upgrade sqlite:///{STORE}`."
+        )
+    if re.search("disk is full|No space left", failure):
+        return "The MLflow store cannot be written: the disk is full. Make room, then run the command again."
+    if re.search("readonly database|unable to open database", failure):
+        return f"The MLflow store cannot be written. Make {STORE.parent}/ writable, or work in a copy of the workspace."
+    if re.search("not a database|malformed|no such table", failure):
+        return (
+            f"The MLflow store {STORE} is damaged. Restore it from a backup. Or move {STORE.parent}/ away and run "
+            "`dvc repro`, which registers the current models again, without earlier versions and promotions."
+        )
+    return f"The MLflow store failed: {failure.splitlines()[0]}"
 
 
 @contextmanager
@@ -109,11 +135,12 @@ def _follow_move(database: Path) -> None:
 
 
 def serve_ui(port: int) -> None:
-    client = open_store()
+    with reading() as client:
+        experiment = experiment_id(client, EXPERIMENT)
     if client.tracking_uri.startswith(("http:", "https:")):
         notice("MLFLOW_TRACKING_URI names a server. Open that address in a browser.")
         return
-    page = f"#/experiments/{experiment_id(client, EXPERIMENT)}/runs?workflowType=machine_learning"
+    page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
     notice(f"Starting the MLflow UI at http://127.0.0.1:{port}/{page}")
     options = ["--backend-store-uri", client.tracking_uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
     command = [

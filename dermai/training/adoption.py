@@ -11,7 +11,15 @@ from dermai.workspace.stamps import weights_stamp
 
 RELEASED_CODE = "0c1971627c3069734cea5ec22001b3a6add5434fa13a33449cce8b5ec7febf0b"
 """Its hash of its own training code."""
-LATER_SETTINGS = {"revision", "scaling"}
+LATER_SETTINGS = {
+    "revision",
+    "scaling",
+    "framing",
+    "white_balance",
+    "view_range",
+    "kernel_share",
+    "source_weight_power",
+}
 
 
 def adopt_released_results(config: Config, names: list[str]) -> None:

@@ -28,7 +28,14 @@ from dermai.training.task import Fitted, OnEpoch, Task
 
 NOVELTY_IMAGES = 2048
 CURVE_IMAGES = 256
-WARM_RECIPE = {"epochs": 12, "batch_size": 128, "learning_rate": 0.002, "weight_decay": 1.0, "schedule": "cosine"}
+WARM_RECIPE = {
+    "epochs": 12,
+    "batch_size": 128,
+    "learning_rate": 0.002,
+    "weight_decay": 1.0,
+    "schedule": "cosine",
+    "kernel_share": 0,
+}
 
 
 def train_finetuned(job: Job, task: Task, cache: InputCache, on_epoch: OnEpoch | None = None) -> Fitted:

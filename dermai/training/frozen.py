@@ -12,6 +12,7 @@ from dermai.config import Backbone, Head, network_name
 from dermai.networks.export import ExportedTrunk, frozen_trunk
 from dermai.networks.framework import keras, ops
 from dermai.networks.heads import build_head, head_inputs, with_projections
+from dermai.networks.kernel import fit_kernel
 from dermai.networks.onnx_graph import to_onnx
 from dermai.networks.projection import Projection, fit_novelty, fit_projection, shrink_nuisance
 from dermai.parallel import single_threaded_libraries
@@ -46,17 +47,26 @@ def fit_heads(name: str, settings: Backbone, task: Task, trunk: ExportedTrunk) -
     sample, half = task.sample()
     pooled = features.read("pooled", sample)
     novelty = fit_novelty(pooled, half)
-    projections = {"pooled": fit_projection(pooled, settings.components)}
+    # Chosen by their hashes, so that most stay the same as the data grows.
+    viewed = task.training_rows[np.argsort(task.files[task.training_rows], kind="stable")[: settings.views]]
     if settings.views:
-        # Chosen by their hashes, so that most stay the same as the data grows.
-        viewed = task.training_rows[np.argsort(task.files[task.training_rows], kind="stable")[: settings.views]]
-        views = _features(trunk, inputs, viewed, 0, f"{name} views")
-        changes = views.read("pooled") - features.read("pooled", viewed)
-        projections["pooled"] = shrink_nuisance(projections["pooled"], changes, pooled)
-    del pooled
+        views = _features(trunk, inputs, viewed, 0, f"{name} views").read("pooled")
+        projection = fit_projection(np.concatenate([pooled, views]), settings.components)
+        projections = {"pooled": shrink_nuisance(projection, views - features.read("pooled", viewed), pooled)}
+    else:
+        views = pooled[:0]
+        projections = {"pooled": fit_projection(pooled, min(settings.components, len(pooled) // 2))}
     if "aetl" in settings.heads:
         projections["cells"] = _cell_projection(features, sample)
     projected = {key: features.read(key, reduce=projection) for key, projection in projections.items()}
+
+    kernel = None
+    kernel_logits: np.ndarray | float = 0.0
+    if settings.kernel_share:  # it learns from the views too, each with its image's label and fold
+        parents = np.concatenate([rows, viewed])
+        examples = np.concatenate([projected["pooled"], projections["pooled"](views)])
+        kernel = fit_kernel(examples, task.labels[parents], task.weights(settings)[parents], len(task.classes))
+        kernel_logits = kernel.logits(projected["pooled"])
 
     for head in settings.heads:
         load = partial(_take_rows, {key: projected[key] for key in head_inputs(head)})
@@ -66,8 +76,10 @@ def fit_heads(name: str, settings: Backbone, task: Task, trunk: ExportedTrunk) -
         model = keras.Model(trained.input, trained.output["logits"])
         compile_model(model, task, settings)
         curves = fit(model, task, settings, FitOptions(title=network_name(head, name), load=load))
-        logits = np.concatenate(list(predict(model, load, rows, PREDICT_BATCH)))
-        yield FittedHead(with_projections(trained, head, settings, projections), Fitted(logits, curves, novelty, []))
+        dense_logits = np.concatenate(list(predict(model, load, rows, PREDICT_BATCH)))
+        logits = (1 - settings.kernel_share) * dense_logits + settings.kernel_share * kernel_logits
+        whole = with_projections(trained, head, settings, projections, kernel)
+        yield FittedHead(whole, Fitted(logits, curves, novelty, []))
 
 
 def fitted_part(trunk: ExportedTrunk, head: Any) -> FittedPart:

@@ -43,7 +43,7 @@ class Job:
 
 def recipe_key(settings: Backbone, task: Task, images: Any) -> str:
     """Covers all that a backbone's results depend on. `images` stands for the content of the task's rows."""
-    arrays = task.labels, task.trains, task.validates, task.test_rows
+    arrays = task.labels, task.sources, task.trains, task.validates, task.test_rows
     array_digests = [hashlib.sha256(array.tobytes()).hexdigest() for array in arrays]
     return value_digest(recipe_stamp(settings), weights_stamp(settings), images, array_digests)[:16]
 

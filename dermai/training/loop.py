@@ -46,14 +46,6 @@ class LayerwiseAdam(keras.optimizers.Adam):
         super().update_step(gradient, variable, learning_rate * self.factors[self._get_variable_index(variable)])
 
 
-def row_weights(task: Task, power: float) -> np.ndarray:
-    """Rows x fold models: 0 where a model must not learn from a row, else that model's class weight."""
-    labels = task.labels
-    counts = np.eye(len(task.classes))[labels].T @ task.trains
-    weights = task.trains * np.maximum(counts, 1)[labels] ** -power
-    return (weights * task.trains.any(1).sum() / weights.sum(0)).astype(np.float32)
-
-
 def predict(model: Any, load: Loader, rows: np.ndarray, batch_size: int) -> Iterator[np.ndarray]:
     batches = (rows[start : start + batch_size] for start in range(0, len(rows), batch_size))
     return (np.asarray(model.predict_on_batch(inputs), np.float32) for inputs in map_images(load, batches))
@@ -94,7 +86,7 @@ def compile_model(
 
 def fit(model: Any, task: Task, settings: Train, options: FitOptions) -> np.ndarray:
     """Train for a fixed number of epochs. The validation curves are only shown: they choose nothing."""
-    weights = row_weights(task, settings.class_weight_power)
+    weights = task.weights(settings)
     steps = _steps_per_epoch(task, settings)
     targets = np.repeat(task.labels[:, None], weights.shape[1], axis=1)
     curves = _restore(model, options.checkpoint) if options.checkpoint and is_whole_archive(options.checkpoint) else []

@@ -9,7 +9,7 @@ from typing import Self
 import numpy as np
 import pandas as pd
 
-from dermai.config import Config
+from dermai.config import Config, Train
 from dermai.data.pack import Pack
 from dermai.data.split import TEST_FOLD, number_classes, read_split, stratified_group_split
 from dermai.workspace.paths import AUGMENTED, RAW, SPLIT
@@ -38,7 +38,7 @@ class Task:
         """Each mask over the split's rows is one model's fold. Copies follow their parent, and only train."""
         parents = find_parents(split, copies)
         is_held_out = np.column_stack(held_out)[parents]
-        trains = ~is_held_out & (split["fold"].to_numpy() != TEST_FOLD)[parents, None]
+        trains = ~is_held_out & (split["part"] == "train").to_numpy()[parents, None]
         validates = is_held_out & (np.arange(len(parents)) < len(split))[:, None]
         return cls(raw=raw, copies=copies, split=split, parents=parents, trains=trains, validates=validates)
 
@@ -57,12 +57,26 @@ class Task:
     @property
     def training_rows(self) -> np.ndarray:
         """The originals of the training part."""
-        return np.flatnonzero(self.split["fold"] != TEST_FOLD)
+        return np.flatnonzero(self.split["part"] == "train")
 
     @cached_property
     def files(self) -> np.ndarray:
         """The hash of each row's bytes."""
         return np.concatenate([pack.manifest["file"].to_numpy(str) for pack in (self.raw, self.copies)])
+
+    @cached_property
+    def sources(self) -> np.ndarray:
+        """Each row's source, as a number."""
+        names = self.raw.manifest.get("source", pd.Series("", self.raw.manifest.index))
+        return pd.factorize(names)[0][self.parents]
+
+    def weights(self, settings: Train) -> np.ndarray:
+        """Rows x fold models: 0 where a model must not learn from a row, and more for small classes and sources."""
+        weights = self.trains.astype(float)
+        for kinds, power in ((self.labels, settings.class_weight_power), (self.sources, settings.source_weight_power)):
+            counts = np.eye(kinds.max() + 1)[kinds].T @ self.trains  # kinds x fold models
+            weights *= np.maximum(counts, 1)[kinds] ** -power
+        return (weights * self.trains.any(1).sum() / weights.sum(0)).astype(np.float32)
 
     def sample(self, limit: int = SAMPLE_IMAGES) -> tuple[np.ndarray, np.ndarray]:
         """Evenly spaced originals of the training part, and a mask that halves them by lesion."""

@@ -1,5 +1,6 @@
 """models/trained/BACKBONE: a backbone's networks with their held-out logits, and the key of what they came from."""
 
+import shutil
 from contextlib import suppress
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,9 +10,11 @@ import numpy as np
 
 from dermai.config import Backbone, Config, Head, network_name
 from dermai.files import read_json, write_json
+from dermai.inference import segmenter
 from dermai.inference.runtime import check_against_keras
 from dermai.inference.saved import Network, Part, Record, is_intact, locator, pack_arrays, store
 from dermai.training.feature_cache import is_whole_archive
+from dermai.training.inputs import preprocessing_of
 from dermai.training.jobs import recipe_key
 from dermai.training.task import CURVE_NAMES, Fitted, Task
 from dermai.workspace.kept import RECIPE_FILE
@@ -55,7 +58,9 @@ def write_trained(folder: Path, head: Head, settings: Backbone, task: Task, fitt
         for part in fitted.parts
     ]
     novelty = store(folder, f"{backbone}-novelty.npz", pack_arrays(**fitted.novelty))
-    network = Network(input_size=settings.input_size, parts=parts, novelty=novelty)
+    network = Network(**dict(preprocessing_of(settings)), parts=parts, novelty=novelty)
+    if network.framing:
+        shutil.copyfile(segmenter.PACKAGED, folder / segmenter.FILE)
     check_against_keras(network, locator([folder]))
     rows, folds = np.nonzero(task.validates)
     np.savez(folder / f"{head}.npz", rows=rows, val=fitted.logits[rows, folds], test=fitted.logits[task.test_rows])
@@ -70,7 +75,11 @@ def write_trained(folder: Path, head: Head, settings: Backbone, task: Task, fitt
 def result_key(config: Config, name: str, task: Task) -> str:
     """Copies count by how they are drawn, not by their bytes, so a new JPEG encoder retrains nothing."""
     copies = task.copies.manifest["image_id"].tolist()
-    drawing = [config.augment.model_dump(), code_stamp("data.copies.draw_copies")] if copies else None
+    drawing = (
+        [config.augment.model_dump(), config.copies_follow_lesion, code_stamp("data.copies.draw_copies")]
+        if copies
+        else None
+    )
     return recipe_key(config.backbones[name], task, [task.raw.manifest["file"].tolist(), copies, drawing])
 
 

@@ -19,6 +19,8 @@ THUMBNAILS = RAW / "thumbnails.npy"
 AUGMENTED = Path("data/augmented")
 DUPLICATES = Path("data/duplicates.csv")
 SPLIT = Path("data/split.csv")
+PLACES = Path("data/places.csv")
+PLACES_HEADER = "pixels,image,lesion,patient,part"
 TRAINED = Path("models/trained")
 NETWORKS = Path("models/networks")
 ENSEMBLES = Path("models/ensembles")
@@ -36,7 +38,7 @@ STORE = Path("mlruns/mlflow.db")
 # Read once: MLflow sets this variable itself when a program names its store.
 TRACKING_SERVER = os.environ.get("MLFLOW_TRACKING_URI")
 # Each study's name on the command line, and the name of its stage and its files.
-STUDIES = {"leakage": "leakage", "training-size": "training_size"}
+STUDIES = {"leakage": "leakage", "training-size": "training_size", "clinics": "clinics"}
 
 
 def predictions_file(model: str, part: str) -> Path:
@@ -97,7 +99,7 @@ def scratch(name: str) -> Path:
 def check_outputs_are_ours(root: Path, inputs: Iterable[str | None]) -> None:
     """DVC deletes a stage's outputs before it runs, so none of the user's files may lie among them."""
     for path in ((root / Path(text).expanduser()).resolve() for text in inputs if text):
-        for output in (RAW, AUGMENTED, DUPLICATES, SPLIT, TRAINED.parent, REPORTS, STAMPS):
+        for output in (RAW, AUGMENTED, DUPLICATES, SPLIT, PLACES, TRAINED.parent, REPORTS, STAMPS):
             ours = (root / output).resolve()
             if ours.is_relative_to(path) or path.is_relative_to(ours):
                 raise InputError(f"DermAI writes to {ours}, which overlaps your {path}. Keep the two apart.")

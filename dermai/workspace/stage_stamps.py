@@ -31,13 +31,16 @@ STAGE_SETTINGS: dict[str, Any] = {
 def write_stamps(config: Config, source_stamp: Callable[[], str]) -> None:
     templates = PACKAGE / "report/templates"
     for stage, sections in STAGE_SETTINGS.items():
-        parts = [code_stamp(f"stages.{stage}.run"), config.model_dump(include=sections)]
+        parts: list[Any] = [code_stamp(f"stages.{stage}.run"), config.model_dump(include=sections)]
+        if stage == "augment":
+            parts.append(config.copies_follow_lesion)
         if stage == "report":
             parts.append(content_stamp(sorted(templates.iterdir()), templates))
         write_json(STAMPS / "code" / stage, value_digest(parts))
     # The code that trains is in each backbone's own stamp, since a frozen one does not depend on fine-tuning.
     write_json(STAMPS / "code/train", code_stamp("training.trained.write_trained"))
-    _stamp_files(STAMPS / "source", [config.data.source, config.data.labels], source_stamp)
+    places = [text for source in config.data.sources for text in (source.source, source.labels)]
+    _stamp_files(STAMPS / "source", places, source_stamp)
     for name, backbone in config.backbones.items():
         path = STAMPS / "weights" / name
         _stamp_files(path, backbone.weights, partial(weights_stamp, backbone), recipe=recipe_stamp(backbone))
@@ -53,7 +56,7 @@ def _stamp_files(path: Path, setting: object, compute: Callable[[], str], **more
         recorded = {}
         with suppress(OSError, ValueError):
             recorded = read_json(path)
-        if recorded.get("setting") != setting:
+        if not isinstance(recorded, dict) or recorded.get("setting") != setting:
             raise
         notice(f"{error} Going on with the results that came from it.")
         content = recorded["content"]

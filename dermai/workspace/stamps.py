@@ -1,8 +1,9 @@
 """Hashes of what DVC cannot watch: installed code, defaults of settings, and files outside the workspace."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import asdict
+from functools import cache
 from pathlib import Path
 from typing import Any
 
@@ -18,23 +19,30 @@ def content_stamp(paths: Iterable[Path], base: Path) -> str:
     files = {str(path.relative_to(base)): path for path in paths if path.is_file()}
     states = {name: path.stat() for name, path in files.items()}
     times = [(name, state.st_size, state.st_mtime_ns, state.st_ctime_ns) for name, state in states.items()]
-    memo = scratch("stamps") / value_digest(str(base), times)
-    with suppress(OSError, ValueError):  # a memo that is missing or damaged is computed again
-        return str(read_json(memo))
-    stamp = value_digest({name: file_digest(path) for name, path in files.items()})
-    write_json(memo, stamp)
-    return stamp
+    question = value_digest(str(base), times)
+    return _remembered(question, lambda: value_digest({name: file_digest(path) for name, path in files.items()}))
 
 
 def code_stamp(start: str, without: str = "") -> str:
     """The `fingerprint` of a definition, remembered until a file of the package changes."""
-    package = content_stamp(sorted(PACKAGE.rglob("*.py")), PACKAGE)
-    memo = scratch("stamps") / value_digest(package, start, without)
-    with suppress(OSError, ValueError):
-        return str(read_json(memo))
-    stamp = fingerprint(start, without)
-    write_json(memo, stamp)
-    return stamp
+    return _remembered(value_digest(_package_stamp(), start, without), lambda: fingerprint(start, without))
+
+
+@cache
+def _package_stamp() -> str:
+    return content_stamp(sorted(PACKAGE.rglob("*.py")), PACKAGE)
+
+
+def _remembered(question: str, compute: Callable[[], str]) -> str:
+    """A memo carries its own checksum, so one that is damaged is computed again."""
+    path = scratch("stamps") / question
+    with suppress(OSError, ValueError, TypeError):
+        stamp, checksum = read_json(path)
+        if checksum == value_digest(stamp):
+            return str(stamp)
+    stamp = compute()
+    write_json(path, [stamp, value_digest(stamp)])
+    return str(stamp)
 
 
 def local_weights(backbone: Backbone) -> Path | None:

@@ -11,7 +11,7 @@ from dermai.workspace.paths import PIPELINES
 from dermai.workspace.presets import commented_yaml, dump
 
 # What each release since the first has added to the lists of a stage: (stage, list, entry).
-ADDITIONS: list[tuple[str, str, Any]] = []
+ADDITIONS: list[tuple[str, str, Any]] = [("split", "outs", {"data/places.csv": {"cache": False, "persist": True}})]
 
 
 def missing_entries(pipeline: Any) -> list[tuple[str, str, Any]]:

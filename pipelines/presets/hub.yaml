@@ -5,7 +5,7 @@ preset: hub
 data: {source: ham10000}
 split: {folds: 10}
 augment: {per_class: 300}
-train: {components: 512, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.001}
+train: {components: 512, views: 1280, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.001}
 backbones:
   resnet50: {weights: hub, input_size: 96}
   dinov2_small: {weights: hub, input_size: 224, components: 1024}

@@ -6,8 +6,12 @@ split: {folds: 10}
 augment: {per_class: null, size: 128}
 train:
   mode: finetune
+  framing: centre
+  white_balance: false
   depths: last
   components: 512
+  views: 0
+  kernel_share: 0
   units: [4096, 4096]
   epochs: 50
   batch_size: 16

@@ -8,7 +8,8 @@ train:
   heads: [tl]
   pooling: moments
   components: 512
-  views: 1280
+  views: 2048
+  kernel_share: 0.7
   units: [256]
   batch_size: 128
   learning_rate: 0.002

@@ -4,7 +4,7 @@ preset: standard
 data: {source: ham10000}
 split: {folds: 10}
 augment: {per_class: 300}
-train: {components: 512, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.001}
+train: {components: 512, views: 1280, units: [256], epochs: 10, batch_size: 128, learning_rate: 0.001}
 backbones:
   resnet101: {weights: keras, input_size: 112}
   mobilenet: {weights: keras, input_size: 112}

@@ -1,6 +1,7 @@
 """Lists the files of a folder or a zip alike, including those of zips inside it."""
 
 import os
+import re
 import shutil
 import tempfile
 import zipfile
@@ -19,10 +20,11 @@ TABLE_SUFFIXES = {".csv", ".tsv", ".tab"} | WORKBOOK_SUFFIXES
 MAX_UNPACKED_BYTES = 200 * 2**30
 MAX_EXPANSION = 200  # photos barely compress; a zip that grows more than this is not a data set
 _CLUTTER = {"__macosx", "thumbs.db", "desktop.ini"}
+_ZIP_METHODS = (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED, zipfile.ZIP_BZIP2, zipfile.ZIP_LZMA)
 _ZIP_ERRORS = (zipfile.BadZipFile, zlib.error, EOFError, RuntimeError, NotImplementedError)
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Entry:
     path: PurePosixPath
     """Where the file is inside its source. It is only ever a name: nothing is written to it."""
@@ -56,9 +58,10 @@ def walk(folder: Path) -> Iterator[Path]:
 
 
 def neighbours(labels: Path) -> list[Path]:
-    """Tables beside a label file, which may hold its lesion groups."""
-    found = (path for path in sorted(labels.parent.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES)
-    return [path for path in found if path != labels and not is_hidden(path.name) and path.is_file()]
+    """Tables beside a label file whose names say that they may hold its lesion groups."""
+    tables = (path for path in sorted(labels.parent.iterdir()) if path.suffix.lower() in TABLE_SUFFIXES)
+    named = (path for path in tables if re.search("group|lesion|metadata", path.stem, re.IGNORECASE))
+    return [path for path in named if path != labels and not is_hidden(path.name) and path.is_file()]
 
 
 def find_images(paths: Iterable[Path]) -> list[Path]:
@@ -105,6 +108,11 @@ def _zip_entries(path: Path, name: str, prefix: PurePosixPath, stack: ExitStack,
             raise LimitError(
                 f"{name} unpacks to {unpacked / 2**30:.1f} GB. The limit is {MAX_UNPACKED_BYTES >> 30} GB and "
                 f"{MAX_EXPANSION} times the zip's size; unpack it yourself and give the folder."
+            )
+        if any(member.compress_type not in _ZIP_METHODS or member.flag_bits & 1 for member in archive.infolist()):
+            raise InputError(
+                f"{name} is encrypted, or compressed in a way that only other programs read, such as Deflate64. "
+                "Unpack it and give the folder."
             )
         for member in sorted(archive.infolist(), key=lambda member: member.filename):
             parts = [part for part in member.filename.replace("\\", "/").split("/") if part not in ("", ".", "..")]

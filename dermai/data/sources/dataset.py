@@ -1,42 +1,53 @@
-"""The one reader of labelled images, behind `check`, `ingest` and `evaluate`."""
+"""The one reader of labelled images, behind `check`, `ingest`, `evaluate` and `adapt`."""
 
 import hashlib
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
-from functools import partial
-from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pandas as pd
 
+from dermai.config import Source
 from dermai.console import notice, progress
-from dermai.data.diagnoses import class_names, fold, is_ham10000
-from dermai.data.generated import generate
-from dermai.data.images import decode, encode_jpeg
+from dermai.data.diagnoses import fold
+from dermai.data.images import decode
 from dermai.data.seen import thumbnail
-from dermai.data.sources.archives import Entry, list_entries
-from dermai.data.sources.download import download
+from dermai.data.sources.archives import Entry
+from dermai.data.sources.columns import Row
+from dermai.data.sources.folders import PARTS
 from dermai.data.sources.label_tables import HEADERS
-from dermai.data.sources.matching import PARTS, Labelled, label_entries
+from dermai.data.sources.reading import GENERATED_LESIONS, Labelled, read_labels
 from dermai.data.tables import ANSWER_COLUMNS
-from dermai.errors import InputError, raise_all
-from dermai.parallel import map_images
+from dermai.errors import InputError, raise_all, some_of
+from dermai.parallel import map_images, single_threaded_libraries
 
 # Prediction tables have a column per class beside these.
 RESERVED_NAMES = {"image", "image_id", "label", "predicted", "error", *ANSWER_COLUMNS}
+COLUMNS = (*HEADERS, "source", "origin", "original", "width", "height", "pixel_hash")
+MOST_LISTED = 200
 
 
 @dataclass(frozen=True)
 class Dataset:
     table: pd.DataFrame
-    """A row an image, sorted by `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
+    """A row an image, by source and `image_id`, with `lesion_id`, `label`, `pixel_hash` and what else is known."""
     files: dict[str, Entry]
+    masks: dict[str, Entry]
+    """By image id, as `files`, for the images that came with a mask of their lesion."""
     thumbnails: np.ndarray
     """In the table's order."""
     size: int
     """Of the files, in bytes."""
+
+
+@dataclass(frozen=True)
+class Inspected:
+    row: Row
+    thumbnail: np.ndarray
+    size: int
+    is_mask: bool
 
 
 def pixel_hash(pixels: np.ndarray) -> str:
@@ -45,98 +56,136 @@ def pixel_hash(pixels: np.ndarray) -> str:
 
 
 @contextmanager
-def open_dataset(source: str | Path, labels: Path | None = None, generated_lesions: int = 600) -> Iterator[Dataset]:
-    """Read and check every image and label, of a path or a named source. All faults are reported together."""
+def open_dataset(sources: Sequence[Source], generated_lesions: int = GENERATED_LESIONS) -> Iterator[Dataset]:
     with ExitStack() as stack:
-        if source == "generated":
-            entries = _generated(generated_lesions)
-        else:
-            entries = list_entries(source if isinstance(source, Path) else download(source), stack)
-        yield _checked(label_entries(entries, labels))
+        yield check_images(read_labels(sources, stack, generated_lesions=generated_lesions))
 
 
-def _generated(lesions: int) -> list[Entry]:
-    rows, entries = [], []
-    for row, pixels in progress("Drawing", generate(lesions), unit="image"):
-        rows.append(row)
-        entries.append(Entry(PurePosixPath(f"{row['image_id']}.jpg"), partial(bytes, encode_jpeg(pixels))))
-    table = pd.DataFrame(rows).to_csv(index=False).encode()
-    return [*entries, Entry(PurePosixPath("labels.csv"), partial(bytes, table))]
+def check_images(labelled: Labelled) -> Dataset:
+    """Open every image. All faults are reported together."""
+    with single_threaded_libraries():
+        results = list(
+            progress("Checking", map_images(_inspect, labelled.rows), total=len(labelled.rows), unit="image")
+        )
+    problems = [result for result in results if isinstance(result, str)]
+    inspected = [result for result in results if isinstance(result, Inspected)]
+    if masks := [item.row.files[0].path for item in inspected if item.is_mask]:
+        notice(f"Left out {len(masks):,} black-and-white masks, which are no photos: {some_of(masks, 3)}.")
+    photos = [item for item in inspected if not item.is_mask]
+    rows = [item.row for item in photos]
+    problems += _conflicts(rows)
+    heading = f"Mend or remove these, then run again ({len(problems)} in all):"
+    raise_all(heading, problems[:MOST_LISTED])
+    if not rows:
+        raise InputError("No labelled photo is left.")
+    table = _table(rows)
+    _remark_on(table)
+    by_id = {item.row.values["image_id"]: item for item in photos}
+    files = {name: item.row.files[0] for name, item in by_id.items()}
+    return Dataset(
+        table=table,
+        files=files,
+        masks={name: labelled.masks[file] for name, file in files.items() if file in labelled.masks},
+        thumbnails=np.stack([by_id[name].thumbnail for name in table["image_id"]]),
+        size=sum(item.size for item in by_id.values()),
+    )
 
 
-def _inspect(item: Labelled, kept: dict[str, tuple[np.ndarray, int]]) -> str | None:
-    """Add the pixel hash to a row and keep its thumbnail and size, or say what is wrong with it."""
-    row = item.row
-    if not row["image_id"]:
-        return f"{row['where']}: no image is named"
-    if not item.files:
-        return f"{row['where']}: there is no image {row['image_id']}"
-    if "label" not in row:
-        return f"{row['where']}: {row['image_id']} has no label"
-    if fold(row.get("part", "train")) not in PARTS:
-        return f"{row['where']}: the split is {row['part']!r}; it must be train, val or test"
+def _inspect(row: Row) -> Inspected | str:
+    """Add the picture's hash and size to a row, or say what is wrong with it."""
+    values = row.values
+    if not values["image_id"]:
+        return f"{row.where}: no image is named"
+    if not row.files:
+        return f"{row.where}: there is no image {values['image_id']}"
+    if "label" not in values:
+        return f"{row.where}: {values['image_id']} has no label (--where 'label!=' leaves such rows out)"
+    if fold(values.get("part", "train")) not in PARTS:
+        return f"{row.where}: the split is {values['part']!r}; it must be train, val or test"
     hashes = {}
-    for entry in item.files:
+    for entry in row.files:
         try:
             if (content := entry.read()) not in hashes:
                 pixels = decode(content)
-                hashes[content], kept[row["image_id"]] = pixel_hash(pixels), (thumbnail(pixels), len(content))
+                hashes[content] = pixel_hash(pixels)
         except InputError as error:
             return f"{entry.path}: {error}"
     if len(set(hashes.values())) > 1:
-        names = " and ".join(str(entry.path) for entry in item.files)
-        return f"{row['where']}: {row['image_id']} could be {names}, which differ; type its path"
-    row["pixel_hash"] = hashes[content]
-    return None
+        names = " and ".join(str(entry.path) for entry in row.files)
+        return f"{row.where}: {values['image_id']} could be {names}, which differ; type its path"
+    values |= {"pixel_hash": hashes[content], "height": str(pixels.shape[0]), "width": str(pixels.shape[1])}
+    if "part" in values:
+        values["part"] = PARTS[fold(values["part"])]
+    return Inspected(row, thumbnail(pixels), len(content), _is_mask(pixels))
 
 
-def _checked(labelled: list[Labelled]) -> Dataset:
-    if not labelled:
-        raise InputError("The label table has no rows.")
-    kept: dict[str, tuple[np.ndarray, int]] = {}
-    inspected = map_images(partial(_inspect, kept=kept), labelled)
-    faults = list(progress("Checking", inspected, total=len(labelled), unit="image"))
-    good = [item for item, fault in zip(labelled, faults, strict=True) if not fault]
-    rows = [item.row for item in good]
-    names = class_names([row["label"] for row in rows], is_ham10000(row["image_id"] for row in rows))
-    problems = [fault for fault in faults if fault]
-    problems += [
-        f"the class name {name!r} is also a column of ours; rename it" for name in RESERVED_NAMES & {*names.values()}
-    ]
-    by_picture, by_id = defaultdict(list), defaultdict(list)
-    for row in rows:
-        row["label"] = names[row["label"]]
-        row |= {"part": PARTS[fold(row["part"])]} if "part" in row else {}
-        by_picture[row["pixel_hash"]].append(row)
-        by_id[row["image_id"]].append(row)
-    for column, groups in (("label", by_picture), *((name, by_id) for name in ("lesion_id", "patient_id", "part"))):
+def _is_mask(pixels: np.ndarray) -> bool:
+    """Whatever its name: black and white, with next to nothing between."""
+    sample = pixels[:: len(pixels) // 32 + 1, :: pixels.shape[1] // 32 + 1]
+    is_black = sample.max(2) < 16
+    is_white = sample.min(2) > 239
+    return bool(is_black.any() and is_white.any() and (is_black | is_white).mean() > 0.97)
+
+
+def _conflicts(rows: list[Row]) -> list[str]:
+    reserved = RESERVED_NAMES & {row.values["label"] for row in rows}
+    problems = [f"the class name {name!r} is also a column of ours; rename it with --map" for name in reserved]
+    for key, columns in {"pixel_hash": ["label"], "image_id": ["lesion_id", "patient_id", "part"]}.items():
+        groups = defaultdict(list)
+        for row in rows:
+            groups[row.values[key]].append(row)
         for same in groups.values():
-            if len({fold(row.get(column, "")) for row in same}) > 1:
-                places = ", ".join(f"{row.get(column, '')!r} ({row['where']})" for row in same)
-                problems.append(f"{same[0]['image_id']}: one image with two {column}s: {places}")
-    if any("part" in row for row in rows):
-        problems += [
-            f"{row['where']}: {row['image_id']} has no split, as others do" for row in rows if "part" not in row
-        ]
-    raise_all(f"Mend or remove these, then run again ({len(problems)} in all):", problems)
-    if not any("lesion_id" in row or "patient_id" in row for row in rows):
-        notice("The labels have no lesion or patient ids, so each image counts as a lesion of its own.")
-    files = {item.row["image_id"]: item.files[0] for item in good}
-    table = _table(rows)
-    thumbnails = np.stack([kept[name][0] for name in table["image_id"]])
-    return Dataset(table, files, thumbnails, sum(size for _, size in kept.values()))
+            for column in columns if len(same) > 1 else ():
+                if len({fold(row.values.get(column, "")) for row in same}) > 1:
+                    places = ", ".join(f"{row.values.get(column, '')!r} ({row.where})" for row in same)
+                    problems.append(f"{same[0].values['image_id']}: one image with two {column}s: {places}")
+    with_test_part = {row.values["source"] for row in rows if row.values.get("part") == "test"}
+    return problems + [
+        f"{row.where}: {row.values['image_id']} has no split, as others do"
+        for row in rows
+        if row.values["source"] in with_test_part and "part" not in row.values
+    ]
 
 
-def _table(rows: list[dict[str, str]]) -> pd.DataFrame:
-    table = pd.DataFrame(rows).drop_duplicates("image_id").fillna("")
+def _table(rows: list[Row]) -> pd.DataFrame:
+    table = (
+        pd.DataFrame([row.values for row in rows])
+        .drop_duplicates("image_id")
+        .fillna("")
+        .reindex(columns=COLUMNS, fill_value="")
+    )
     for column in ("lesion_id", "patient_id"):
-        typed = table.get(column, pd.Series("", table.index))
-        folded = typed.map(fold)
-        table[column] = typed.groupby(folded).transform("min").mask(folded.isin(["unknown", "none"]), "")
-    named = table[(table["lesion_id"] != "") & (table["patient_id"] != "")]
-    # An id that most patients have is numbered within each patient. One that a few share keeps them together.
-    if (named.groupby("lesion_id")["patient_id"].nunique() > max(1, named["patient_id"].nunique() / 2)).any():
-        table.loc[named.index, "lesion_id"] = named["patient_id"] + "/" + named["lesion_id"]
-    table["lesion_id"] = table["lesion_id"].mask(table["lesion_id"] == "", table["image_id"])
-    columns = [column for column in (*HEADERS, "pixel_hash") if column in table and (table[column] != "").any()]
-    return table[columns].sort_values("image_id", ignore_index=True)
+        folded = table[column].map(fold)
+        table[column] = table[column].groupby(folded).transform("min").mask(folded.isin(["unknown", "none"]), "")
+    for _, named in table[(table["lesion_id"] != "") & (table["patient_id"] != "")].groupby("source"):
+        # An id that most patients have is numbered within each patient. One that a few share keeps them together.
+        if (named.groupby("lesion_id")["patient_id"].nunique() > max(1, named["patient_id"].nunique() / 2)).any():
+            table.loc[named.index, "lesion_id"] = named["patient_id"] + "/" + named["lesion_id"]
+    if (table[["lesion_id", "patient_id"]] == "").all(axis=None):
+        notice("The labels have no lesion or patient ids, so each photo counts as a lesion of its own.")
+    is_copied = table["original"].duplicated(keep=False) & (table["original"] != "")
+    table["original"] = table["original"].where(is_copied, "")
+    stand_in = table["original"].where(is_copied, table["image_id"])
+    table["lesion_id"] = table["lesion_id"].mask(table["lesion_id"] == "", stand_in)
+    table["clinic"] = _one_name_per_clinic(table["clinic"])
+    table["order"] = pd.factorize(table["source"])[0]
+    table = table.sort_values(["order", "image_id"], ignore_index=True)
+    return table[[column for column in COLUMNS if (table[column] != "").any()]]
+
+
+def _one_name_per_clinic(clinics: pd.Series) -> pd.Series:
+    """The ISIC Archive credits one hospital both with and without its department in front."""
+    names = set(clinics)
+    short = {name: name.rpartition(", ")[2] for name in names}
+    return clinics.map({name: short[name] if short[name] in names else name for name in names})
+
+
+def _remark_on(table: pd.DataFrame) -> None:
+    if "image_type" in table:
+        is_dermoscopic = table["image_type"].str.contains("derm", case=False)
+        others = table["image_id"][~is_dermoscopic & (table["image_type"] != "")]
+        if is_dermoscopic.any() and len(others):
+            notice(
+                f"{len(others):,} images are clinical photos among dermoscopic ones, such as {others.iloc[0]}. "
+                f"--where image_type={table['image_type'][is_dermoscopic].iloc[0]} leaves them out."
+            )

@@ -84,6 +84,11 @@ def _append(url: str, partial: Path, file: RemoteFile) -> None:
     headers = {"User-Agent": "DermAI", "Range": f"bytes={partial.stat().st_size}-", "Accept-Encoding": "identity"}
     with requests.get(url, headers=headers, stream=True, timeout=60) as response:
         response.raise_for_status()
+        is_whole_file = (
+            response.status_code == 200 and int(response.headers.get("Content-Length", file.size)) == file.size
+        )
+        if not (is_whole_file or response.status_code == 206):  # such as a 202 from a busy server, or a page of text
+            raise requests.HTTPError(f"the server answered {response.status_code} without the file")
         with (
             partial.open("ab" if response.status_code == 206 else "wb") as stream,
             progress(file.name, total=file.size, initial=stream.tell(), unit="B", unit_scale=True) as bar,

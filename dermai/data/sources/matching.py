@@ -1,170 +1,208 @@
-"""Pairs the files of a source with their labels, from a table or from the names of their folders."""
+"""Pairs the photos of a source with their labels, from its tables or from the names of its folders."""
 
 import re
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Sequence
-from dataclasses import dataclass
-from itertools import takewhile
+from contextlib import suppress
+from dataclasses import replace
 from pathlib import Path, PurePosixPath
 
+from dermai.config import Source
 from dermai.console import notice
-from dermai.data.diagnoses import NO_LESION, fold
-from dermai.data.images import IMAGE_SUFFIXES
+from dermai.data.diagnoses import NO_LESION, code, fold, meaning
 from dermai.data.sources.archives import TABLE_SUFFIXES, Entry, file_entry, neighbours
-from dermai.data.sources.label_tables import NoHeader, Row, Table, read_labels
+from dermai.data.sources.columns import Row, Table, interpret, question
+from dermai.data.sources.folders import part_in, rows_from_folders
+from dermai.data.sources.label_tables import NotATable, header_key, read_sheets
+from dermai.data.sources.photos import Photos, stem
 from dermai.errors import InputError
 
-PARTS = {"test": "test", "testing": "test", "holdout": "test"} | dict.fromkeys(
-    ("train", "training", "val", "valid", "validation", "dev"), "train"
-)
+FOLDER = "folder"
+"""As the label column, it takes the labels from the folders' names."""
+_LABEL_FILE = re.compile("label|truth|metadata|diagnos|annotation", re.IGNORECASE)
+_NEVER_LABELS = re.compile("^hmnist_|submission", re.IGNORECASE)  # Kaggle's tables of pixels and of blank answers
+_OTHER_FORMATS = {".json", ".jsonl", ".xml", ".parquet", ".numbers"}
 
 
-@dataclass(frozen=True)
-class Labelled:
-    row: Row
-    files: list[Entry]
-    """Every file of that name. Kaggle ships each image twice."""
-
-
-def label_entries(entries: Sequence[Entry], labels: Path | None) -> list[Labelled]:
-    candidates = [entry for entry in entries if _may_be_table(entry.path)]
-    if labels:
-        main: Table | None = read_labels(file_entry(labels, str(labels)))
-        beside = [file_entry(path, path.name) for path in neighbours(labels)]
-        tables, faults = _read_tables(candidates + ([] if main and "lesion_id" in main.columns else beside))
+def labelled_rows(entries: Sequence[Entry], photos: Photos, source: Source) -> list[Row]:
+    if not photos.entries:
+        raise InputError("Found no images. Give a folder or a zip of JPEG, PNG, TIFF, BMP, WebP or HEIC files.")
+    tables, unread = _tables_in(entries, photos, source)
+    if source.labels:
+        named = _read(file_entry(Path(source.labels), source.labels), photos, source)
+        tables += _groups_beside(Path(source.labels), named, photos, source)
+        _check_choices(named, source)
+        rows = _from_tables(named, tables, photos)
+    elif source.label_column == FOLDER and not any("label" in table.columns for table in tables):
+        rows = rows_from_folders(photos)
     else:
-        tables, faults = _read_tables(candidates)
-        main = _main_table(tables)
-        if faults and not main:  # the folders may look like classes, but the table was surely meant to be read
-            raise faults[0]
-    for fault in faults:
-        notice(f"Not used: {fault}")
-    if main and "label" not in main.columns:
-        raise InputError(f"{main.name} has no column of labels. Name that column label, dx or diagnosis.")
-    labelled = _by_table(main, entries) if main else _by_folder(entries)
+        rows = _from_own_tables(tables, unread, photos, source)
     for table in tables:
-        if "label" not in table.columns or "lesion_id" in table.columns - (main.columns if main else set()):
-            _add_columns(labelled, table)
-    used = {entry.path for item in labelled for entry in item.files}
-    if unused := [entry.path for entry in entries if entry.is_image and entry.path not in used]:
+        _add_columns(rows, table)
+    if any(stem(PurePosixPath(row.values["image_id"])) == fold(NO_LESION) for row in rows):
+        notice(f"Left out {NO_LESION}, which shows no lesion.")
+    used = {stem(entry.path) for row in rows for entry in row.files}
+    if unused := [entry.path for entry in photos.entries if stem(entry.path) not in used]:
         notice(f"Left out {len(unused)} image files that have no label, such as {unused[0]}.")
-    return labelled
+    return [row for row in rows if stem(PurePosixPath(row.values["image_id"])) != fold(NO_LESION)]
 
 
-def _may_be_table(path: PurePosixPath) -> bool:
-    pixel_table = path.name.lower().startswith("hmnist_")
-    return path.suffix.lower() in TABLE_SUFFIXES | {"", ".txt"} and not pixel_table
+def _read(entry: Entry, photos: Photos, source: Source) -> list[Table]:
+    return [interpret(sheet, photos, source) for sheet in read_sheets(entry, lambda cell: bool(photos.named(cell)))]
 
 
-def _read_tables(entries: Sequence[Entry]) -> tuple[list[Table], list[InputError]]:
-    tables, faults = [], []
+def _tables_in(entries: Sequence[Entry], photos: Photos, source: Source) -> tuple[list[Table], dict[Entry, InputError]]:
+    """The tables among a source's files, and why others could not be read."""
+    tables = []
+    unread: dict[Entry, InputError] = {}
     for entry in entries:
-        try:
-            tables.append(read_labels(entry))
-        except InputError as error:
-            if entry.path.suffix.lower() in TABLE_SUFFIXES or not isinstance(error, NoHeader):
-                faults.append(error)
-    return tables, faults
+        suffix = entry.path.suffix.lower()
+        sounds_like_labels = _LABEL_FILE.search(entry.path.name)
+        if suffix in _OTHER_FORMATS and sounds_like_labels:
+            unread[entry] = NotATable(f"{entry.path} may hold labels, but only CSV and Excel tables are read.")
+        elif (
+            suffix in TABLE_SUFFIXES | {"", ".txt"} and not entry.is_image and not _NEVER_LABELS.search(entry.path.name)
+        ):
+            try:
+                found = _read(entry, photos, source)
+                tables += [table for table in found if suffix in TABLE_SUFFIXES or sounds_like_labels or table.files]
+            except InputError as error:
+                if suffix in TABLE_SUFFIXES or sounds_like_labels:
+                    unread[entry] = error
+    return tables, unread
 
 
-def _main_table(tables: list[Table]) -> Table | None:
+def _groups_beside(labels: Path, named: list[Table], photos: Photos, source: Source) -> list[Table]:
+    """The ISIC challenges keep lesion ids in a table beside the truth. Only such a table is taken from there."""
+    if all({"image_id", "lesion_id"} <= table.columns for table in named):
+        return []
+    found = []
+    for path in neighbours(labels):
+        with suppress(InputError):
+            found += _read(file_entry(path, path.name), photos, source)
+    labelled = set().union(*(table.files for table in named))
+    return [
+        table
+        for table in found
+        if "lesion_id" in table.columns and "label" not in table.columns and table.files and labelled <= table.files
+    ]
+
+
+def _from_own_tables(tables: list[Table], unread: dict[Entry, InputError], photos: Photos, source: Source) -> list[Row]:
+    """A table that was likely meant to be read is never passed over for another, or for the folders."""
     labelled = [table for table in tables if "label" in table.columns]
-    labelled = [table for table in labelled if "ham10000_metadata" in table.name.lower()] or labelled
-    if len({frozenset((row["image_id"], row.get("label")) for row in table.rows) for table in labelled}) > 1:
-        names = ", ".join(table.name for table in labelled)
-        raise InputError(f"Several tables hold labels: {names}. Choose one with --labels.")
-    return max(labelled, key=lambda table: len(table.columns), default=None)
+    for entry, error in unread.items():
+        is_likely = _LABEL_FILE.search(entry.path.name) and entry.path.suffix.lower() in TABLE_SUFFIXES
+        if not labelled or is_likely or not isinstance(error, NotATable):
+            raise InputError(
+                f"{error}\nOr name the table with --labels, or use the folders with --label-column {FOLDER}."
+            )
+        notice(f"Not used: {error}")
+    _check_choices(tables, source)
+    if labelled:
+        # Dataverse's download also holds the official test set, which is for `dermai evaluate`.
+        official = [table for table in labelled if "ham10000_metadata" in table.name.lower() and table.files]
+        rows = _from_tables(official or labelled, tables, photos)
+        covered = {entry for row in rows for entry in row.files}
+        open_tables = [
+            table for table in tables if table not in labelled and table.candidates and table.files - covered
+        ]
+        if open_tables and not official and not re.search("test", open_tables[0].name, re.IGNORECASE):
+            raise open_tables[0].label_question()
+        return rows
+    for table in tables:
+        if table.candidates or not table.files or table.columns == {"image_id"}:
+            raise InputError(f"{table.label_question()}\n  --label-column {FOLDER}: the folders' names")
+    return rows_from_folders(photos)
 
 
-def _without_suffix(path: PurePosixPath) -> PurePosixPath:
-    return path.with_suffix("") if path.suffix.lower() in IMAGE_SUFFIXES else path
+def _check_choices(tables: list[Table], source: Source) -> None:
+    for flag, chosen in (("--label-column", source.label_column), ("--image-column", source.image_column)):
+        if chosen and not any(header_key(chosen) in table.sheet.keys for table in tables):
+            if not tables:
+                raise InputError(f"{flag} {chosen!r}: found no table. Name it with --labels.")
+            sheet = tables[0].sheet
+            raise question(sheet, f"There is no column {chosen!r}.", list(range(len(sheet.header))), flag)
 
 
-def _typed_path(image_id: str) -> PurePosixPath:
-    return PurePosixPath(image_id.replace("\\", "/"))
+def _from_tables(chosen: list[Table], others: list[Table], photos: Photos) -> list[Row]:
+    """The rows of one table, or of several that each cover other images."""
+    labelled = [_by_image(table, others, photos) for table in chosen if "label" in table.columns]
+    if not labelled:
+        raise chosen[0].label_question()
+    if not any(table.rows for table in labelled):
+        raise InputError("The label table has no rows.")
+    present = [table for table in labelled if table.files] or labelled[:1]
+    for table in labelled:
+        if table not in present:
+            notice(f"Not used: {table.name}, since none of its images is here.")
+    rows = []
+    label_of: dict[Entry, tuple[str, str]] = {}
+    for table in sorted(present, key=lambda table: (-len(table.files), -len(table.columns))):
+        new = [row for row in table.rows if not row.files or row.files[0] not in label_of]
+        for row in table.rows:
+            if row.files and row.files[0] in label_of and label_of[row.files[0]][0] != _meant(row):
+                names = f"{label_of[row.files[0]][1]}, {table.name}"
+                raise InputError(
+                    f"Several tables hold other labels for the same images: {names}. Choose one with --labels."
+                )
+        label_of |= {row.files[0]: (_meant(row), table.name) for row in new if row.files}
+        if len(present) > 1 and "part" not in table.columns and (part := part_in(re.split(r"[\W_]+", table.name))):
+            for row in new:
+                row.values["part"] = part
+        rows += new
+    return rows
 
 
-def _stem(path: PurePosixPath) -> str:
-    return fold(_without_suffix(path).name)
+def _meant(row: Row) -> str:
+    label = row.values.get("label", "")
+    return meaning(label) or code(label)
 
 
-def _by_table(table: Table, entries: Sequence[Entry]) -> list[Labelled]:
-    index = defaultdict(list)
-    for entry in entries:
-        index[_stem(entry.path)].append(entry)
-    labelled = []
-    for row in table.rows:
-        typed = _typed_path(row["image_id"])
-        files = index.get(_stem(typed), [])
-        if _stem(typed) == fold(NO_LESION):
-            notice(f"Left out {NO_LESION}, which shows no lesion.")
+def _by_image(table: Table, others: list[Table], photos: Photos) -> Table:
+    """A truth with a row for each lesion gets one for each photo."""
+    if table.files:
+        return table
+    for key, lesions in zip(table.sheet.keys, table.sheet.columns, strict=True):
+        if not key or len(set(lesions)) < len(lesions):
             continue
-        if len(files) > 1:  # the typed folders and extension choose among files of one name
-            closeness = [_closeness(typed, entry.path) for entry in files]
-            files = [entry for entry, value in zip(files, closeness, strict=True) if value == max(closeness)]
-        labelled.append(Labelled(row, files))
-    return _with_ids(labelled)
+        found = _photos_by_lesion(key, others, photos)
+        if sum(fold(lesion) in found for lesion in lesions) > len(lesions) / 2:
+            rows = []
+            for row, lesion in zip(table.rows, lesions, strict=True):
+                for files in found.get(fold(lesion), [[]]):
+                    ids = {"lesion_id": lesion, "image_id": files[0].path.name if files else f"of {lesion}"}
+                    rows.append(replace(row, values=row.values | ids, files=files))
+            return replace(table, rows=rows, columns=table.columns | {"image_id", "lesion_id"})
+    if "image_id" not in table.columns and not any(other.files and "label" in other.columns for other in others):
+        every_column = list(range(len(table.sheet.header)))
+        raise question(table.sheet, "No column names the images here.", every_column, "--image-column")
+    return table
 
 
-def _shared_length(paths: Sequence[Sequence[str]]) -> int:
-    return len(list(takewhile(lambda parts: len(set(parts)) == 1, zip(*paths, strict=False))))
+def _photos_by_lesion(key: str, tables: list[Table], photos: Photos) -> dict[str, list[list[Entry]]]:
+    """Through a table of images that has the column `key` too, or else through the photos' folders."""
+    found = defaultdict(list)
+    if index := next((table for table in tables if table.files and key in table.sheet.keys), None):
+        for row in filter(lambda row: row.files, index.rows):
+            found[fold(row.cells[key])].append(row.files)
+    else:
+        for entry in photos.best_formats():
+            for folder in entry.path.parent.parts:
+                found[fold(folder)].append([entry])
+    return dict(found)
 
 
-def _closeness(typed: PurePosixPath, path: PurePosixPath) -> tuple[int, bool, bool]:
-    folders = [[fold(part) for part in reversed(item.parent.parts)] for item in (typed, path)]
-    return _shared_length(folders), typed.name == path.name, typed.stem == path.stem
-
-
-def _is_plain_folder(name: str) -> bool:
-    """Named as a place for images, like Kaggle's two, and so no class."""
-    return bool(re.search(r"^(images?|imgs?|photos)$|_images|_input$", name, re.IGNORECASE))
-
-
-def _by_folder(entries: Sequence[Entry]) -> list[Labelled]:
-    images = [entry for entry in entries if entry.is_image]
-    if not images:
-        raise InputError("Found no images. Give a folder or a zip of JPEG, PNG, TIFF, BMP or WebP files.")
-    folders = [[part for part in entry.path.parent.parts if fold(part) not in PARTS] for entry in images]
-    depth = _shared_length([parts for parts in folders if parts])
-    depth = min(depth, max(map(len, folders)) - 1)
-    below = Counter(inner for _, inner in {tuple(parts[depth : depth + 2]) for parts in folders if parts[depth + 1 :]})
-    if repeated := [name for name, count in below.items() if count > 1 and not _is_plain_folder(name)]:
-        raise InputError(
-            f"Several folders hold one named {min(repeated)!r}, so either level could be the class. "
-            "Give a table with --labels, or make one folder per class."
-        )
-    labelled = []
-    for entry, parts in zip(images, folders, strict=True):
-        row = {"image_id": entry.path.name, "where": str(entry.path)}
-        row |= {"label": parts[depth].strip()} if 0 <= depth < len(parts) else {}
-        if splits := [part for part in entry.path.parent.parts if fold(part) in PARTS]:
-            row["part"] = splits[-1]
-        labelled.append(Labelled(row, [entry]))
-    names = {item.row.get("label", "images") for item in labelled}
-    if all(map(_is_plain_folder, names)):
-        raise InputError("Found images but no labels. Give a table with --labels, or make a folder per class.")
-    return _with_ids(labelled)
-
-
-def _with_ids(labelled: list[Labelled]) -> list[Labelled]:
-    """An image's id is its file's name, with as much of its path as it takes to tell it from others."""
-    paths = {item.files[0].path for item in labelled if item.files}
-    stems = Counter(_without_suffix(path).name for path in paths)
-    for item in labelled:
-        if item.files:
-            path = item.files[0].path
-            stem = _without_suffix(path).name
-            item.row["image_id"] = stem if stems[stem] == 1 else str(path)
-    return labelled
-
-
-def _add_columns(labelled: list[Labelled], table: Table) -> None:
-    """Fill in what the main table lacks. Another table's labels are never taken, nor the split that goes with them."""
-    rows, added = {_stem(_typed_path(row["image_id"])): row for row in table.rows}, set()
-    for item in labelled:
-        other = rows.get(_stem(_typed_path(item.row["image_id"])), {})
-        for column in other.keys() - item.row.keys() - ({"label", "part"} if "label" in table.columns else set()):
-            item.row[column] = other[column]
-            added.add(column)
+def _add_columns(rows: list[Row], table: Table) -> None:
+    """Fill in what the rows lack. Another table's labels are never taken, nor the split that goes with them."""
+    by_file = {entry: row for row in table.rows for entry in row.files}
+    barred = {"label", "part", "malignancy"} if "label" in table.columns else set()
+    added: set[str] = set()
+    for row in rows:
+        if row.files and (other := by_file.get(row.files[0])):
+            new = {column: value for column, value in other.values.items() if column not in row.values.keys() | barred}
+            row.values |= new
+            row.cells = other.cells | row.cells
+            added |= new.keys()
     if added:
         notice(f"Took {', '.join(sorted(added))} from {table.name}.")

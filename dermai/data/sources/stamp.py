@@ -12,14 +12,13 @@ from dermai.workspace.stamps import content_stamp
 
 def source_stamp(data: Data) -> str:
     stamps = []
-    if data.source not in NAMED_SOURCES:
-        source = _existing("data.source", data.source)
-        stamps.append(
-            content_stamp(walk(source), source) if source.is_dir() else content_stamp([source], source.parent)
-        )
-    if data.labels:
-        labels = _existing("data.labels", data.labels)
-        stamps.append(content_stamp([labels, *neighbours(labels)], labels.parent))
+    for source in data.sources:
+        if source.source not in NAMED_SOURCES:
+            path = _existing("data.source", source.source)
+            stamps.append(content_stamp(walk(path), path) if path.is_dir() else content_stamp([path], path.parent))
+        if source.labels:
+            labels = _existing("data.labels", source.labels)
+            stamps.append(content_stamp([labels, *neighbours(labels)], labels.parent))
     return value_digest(stamps)
 
 

@@ -1,0 +1,96 @@
+"""Recognises photos that no answer should rest on, and names the reason."""
+
+from typing import NamedTuple
+
+import cv2
+import numpy as np
+
+from dermai.data.images import model_input
+from dermai.inference.framing import ON_LESION, Outline
+from dermai.inference.saved import Screening
+
+MEASURED_SIZE = 224
+USUAL_LIMITS = Screening(
+    framing=ON_LESION, min_side=112, min_sharpness=0.51, min_lesion_logit=1.0, max_cut=0.85, max_novelty=2.5
+)
+FLAGGED_SHARE = 0.004
+"""Each limit is relaxed until it flags no more of a model's own training images than this."""
+
+ADVICE = {
+    "not dermoscopy": "Use a dermoscopic image, like those that the model was trained on.",
+    "too small": "Use the original file, not a thumbnail.",
+    "no lesion": "Take it again with the lesion in view.",
+    "blurred": "Take it again in focus.",
+    "lesion cut by the frame": "Take it again with the whole lesion in view.",
+}
+"""Each reason why a photo is unusable, and what to do about it."""
+
+
+class Quality(NamedTuple):
+    side: float
+    """The photo's shorter side, in pixels."""
+    sharpness: float
+    lesion_logit: float
+    """How sure the segmenter is of its surest cell."""
+    cut: float
+
+
+def measure_quality(pixels: np.ndarray, outline: Outline) -> Quality:
+    side = min(pixels.shape[:2])
+    return Quality(side, _sharpness(pixels, outline), float(outline.logits.max()), _cut(outline))
+
+
+def reason_unusable(quality: Quality, novelty: float, limits: Screening) -> str:
+    """The first reason that applies, or nothing. A small or blurred photo looks foreign too, so those come first."""
+    has_lesion = quality.lesion_logit >= limits.min_lesion_logit
+    if quality.side < limits.min_side:
+        return "too small"
+    if has_lesion and quality.sharpness < limits.min_sharpness:
+        return "blurred"
+    if not novelty <= limits.max_novelty:
+        return "not dermoscopy"
+    if not has_lesion:
+        return "no lesion"
+    return "lesion cut by the frame" if quality.cut > limits.max_cut else ""
+
+
+def fit_screening(qualities: list[Quality], limits: Screening = USUAL_LIMITS) -> Screening:
+    """The limits, relaxed where they would turn down the kind of image that a model learned from."""
+    lowest = Quality(*np.quantile(qualities, FLAGGED_SHARE, axis=0, method="lower").tolist())
+    highest = Quality(*np.quantile(qualities, 1 - FLAGGED_SHARE, axis=0, method="higher").tolist())
+    relaxed = {
+        "min_side": min(limits.min_side, lowest.side),
+        "min_sharpness": min(limits.min_sharpness, lowest.sharpness),
+        "min_lesion_logit": min(limits.min_lesion_logit, lowest.lesion_logit),
+        "max_cut": max(limits.max_cut, highest.cut),
+    }
+    return limits.model_copy(update=relaxed)
+
+
+def _sharpness(pixels: np.ndarray, outline: Outline) -> float:
+    """The contrast of fine structures over that of coarse ones. Blur lowers it; a faint lesion does not."""
+    size = min(MEASURED_SIZE, *pixels.shape[:2])
+    grey = cv2.cvtColor(model_input(pixels, size), cv2.COLOR_RGB2GRAY).astype(np.float32)
+    fine, middle, coarse = (cv2.GaussianBlur(grey, (0, 0), deviation)[::2, ::2] for deviation in (0.8, 1.6, 3.2))
+    # The rim of the lit field is an edge of the lens, and says nothing of the focus.
+    inside = cv2.erode(model_input(outline.field, len(fine)), np.ones((13, 13), np.uint8)) > 0
+    if not inside.any():
+        return 1.0
+    fine_contrast = np.quantile(np.abs(fine - middle)[inside], 0.95)
+    coarse_contrast = np.quantile(np.abs(middle - coarse)[inside], 0.95)
+    return float(fine_contrast / (coarse_contrast + 1e-6))
+
+
+def _cut(outline: Outline) -> float:
+    """The lesion's width at an edge of the photo, over its greatest width. Near 1, half of it or more lies outside.
+
+    A lesion that reaches the opposite edge too merely fills the photo, as large ones do under a dermoscope.
+    """
+    cuts = [0.0]
+    if outline.lesion.any() and min(outline.lesion.shape) > 2:
+        for turns in range(4):
+            widths = np.rot90(outline.lesion, turns).sum(1)
+            is_sure = np.rot90(outline.logits, turns)[1].max() > 2
+            if is_sure and np.flatnonzero(widths).max() < 0.93 * len(widths):
+                cuts.append(widths[1] / widths.max())
+    return float(max(cuts))
