@@ -231,3 +231,8 @@ def test_real_downloads_from_other_clinics(name, counts):
     dataset = dataset_of(typed_source(SHARED / name))
     assert Counter(dataset.table["label"]) == counts
     assert len(dataset.masks) == (2150 if name == "isic2017" else 0)
+
+
+def test_subgroups_ignore_differences_that_people_do_not_see(tmp_path):
+    make(tmp_path, photos() | {"t.csv": table("image,label,clinic,age", "a,St Mary,40", "b,St\xa0Mary,\uff14\uff10")})
+    assert read(tmp_path, columns=["clinic", "age"]) == [["St Mary", "40"]] * 2

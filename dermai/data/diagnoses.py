@@ -35,7 +35,7 @@ _PATTERNS = {
 # Narrower and related names, in the ISIC Archive's hierarchy and in common use, by the class that they fall under.
 _KINDS = {
     "mel": r"([a-z]+ )*melanomas?( [\w .<>=]+)?"
-    r"|mm|melanome|melanom|lentigo maligna|malignant melanocytic proliferations melanoma",
+    r"|mm|m[eé]lanome?|lentigo maligna|malignant melanocytic proliferations melanoma",
     "nv": r"([a-z]+ )*(na?ev(us|i)|nævus)( [a-z ]+)?"
     r"|nev|moles?|benign melanocytic proliferations",
     "bkl": r"seborrh?o?eic keratos[ie]s|sek|sk|(solar|senile) lentigo"
@@ -145,7 +145,8 @@ def check_class_lists(classes: Sequence[str], critical: Sequence[str], malignant
 
 def warn_if_none_is_critical(classes: Sequence[str], critical: Sequence[str]) -> None:
     if critical and not match_classes(critical, classes):
+        example = next((name for name in classes if fold(name) in ("1", "true", "yes")), "NAME")
         notice(
             f"No class is critical, so nothing guards against missing one. The classes are {some_of(classes)}. "
-            f"Name the dangerous one with --map '{classes[-1]}=malignant', or list it in decision.critical."
+            f"Name the dangerous one with --map '{example}=malignant', or list it in decision.critical."
         )

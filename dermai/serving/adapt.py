@@ -93,7 +93,7 @@ def _local_images(parent: Predictor, source: Source, keeps_classes: bool) -> Loc
         table = table[used].reset_index(drop=True)
         if table.empty or (not keeps_classes and (len(table) < FEWEST_IMAGES or len(fitting) < 2)):
             raise InputError(
-                f"adapt needs {FEWEST_IMAGES} or more labelled images that the model was not trained on, in two or more "
+                f"adapt needs {FEWEST_IMAGES} or more labelled images that the model did not train on, in two or more "
                 f"classes. There are {len(table)}, in {len(fitting)}."
             )
         photos = [file_photo(name, dataset.files[name].read) for name in table["image_id"]]

@@ -154,6 +154,8 @@ def _table(rows: list[Row]) -> pd.DataFrame:
         .fillna("")
         .reindex(columns=COLUMNS, fill_value="")
     )
+    for column in ("sex", "age", "site", "clinic", "skin_type", "image_type", "confirmation"):
+        table[column] = table[column].str.normalize("NFKC").str.split().str.join(" ")  # as people see it
     for column in ("lesion_id", "patient_id"):
         folded = table[column].map(fold)
         table[column] = table[column].groupby(folded).transform("min").mask(folded.isin(["unknown", "none"]), "")

@@ -7,7 +7,7 @@ from collections.abc import Iterable
 from dermai.data.diagnoses import fold
 from dermai.data.sources.columns import Row
 from dermai.data.sources.photos import Photos, shared_length
-from dermai.errors import InputError, some_of
+from dermai.errors import InputError
 
 PARTS = {"test": "test", "testing": "test", "holdout": "test"} | dict.fromkeys(
     ("train", "training", "val", "valid", "validation", "dev"), "train"
@@ -51,6 +51,4 @@ def _check_classes(names: set[str]) -> None:
     one_pattern = len({re.sub(r"\d+", "0", name) for name in names}) == 1
     is_numbered = one_pattern and all(_NUMBERED.search(name) for name in names)
     if is_numbered or all(_PLACE_FOR_IMAGES.search(name) for name in names):
-        raise InputError(
-            f"Found images but no labels: the folders {some_of(sorted(names), 3)} are no classes. {_WAY_OUT}"
-        )
+        raise InputError(f"Found images but no labels: folders such as {min(names)!r} are no classes. {_WAY_OUT}")

@@ -123,7 +123,7 @@ def _workbook_grids(content: bytes, has_merges: bool) -> Iterator[tuple[str, lis
 
 
 def _text(cell: Any) -> str:
-    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip().strip("\u200b\ufeff")
+    return str(int(cell) if isinstance(cell, float) and cell.is_integer() else cell).strip().strip("\u200b\ufeff\0")
 
 
 def _filled(cells: Cells) -> int:
