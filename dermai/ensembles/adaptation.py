@@ -7,6 +7,7 @@ accuracy. `inference/adapted.py` applies the result.
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from scipy.optimize import minimize
 
 from dermai.data.split import stratified_group_split
@@ -23,10 +24,10 @@ METHODS = {
     "unchanged": ((1.0, 0.0), (0.0, 0.0, 0.0)),
     "calibration": ((1.0, 0.0), (0.3, 0.0, 1.5)),
     "head": ((0.0, 1.0), (0.0, 0.5, 0.3)),
-    "blend": ((0.5, 0.6), (0.25, 0.35, 1.0)),
+    "blend": ((0.7, 0.6), (0.25, 0.3, 0.7)),
 }
 PREFERRED = "blend"
-CLEAR_GAIN = 1.0
+CLEAR_GAIN = 2.0
 """Another method is taken only if its loss is lower by this many standard errors."""
 
 
@@ -44,9 +45,10 @@ class LocalData:
 
     @property
     def weights(self) -> np.ndarray:
-        """Equal in sum for each class, and 1 on average."""
-        inverse = 1 / np.bincount(self.labels)[self.labels]
-        return inverse / inverse.mean()
+        """Equal in sum for each class. Ten photos of one patient are not ten cases, so they share one case's weight."""
+        photos = pd.Series(self.labels).groupby([self.groups, self.labels]).transform("size").to_numpy()
+        cases = np.bincount(self.labels, 1 / photos)
+        return cases[cases > 0].mean() / (photos * cases[self.labels])
 
     def folds(self) -> list[np.ndarray]:
         numbers = stratified_group_split(self.groups, self.labels, [1] * FOLDS, seed=0)
@@ -92,8 +94,8 @@ def fit_local(data: LocalData, methods: list[str]) -> LocalModel:
         losses[method] = -np.log(softmax(logits)[np.arange(len(logits)), data.labels] + 1e-6) * data.weights
     method = min(losses, key=lambda name: losses[name].mean())
     if PREFERRED in losses:
-        gains = losses[PREFERRED] - losses[method]
-        method = method if gains.mean() > CLEAR_GAIN * gains.std() / np.sqrt(len(gains)) else PREFERRED
+        gains = pd.Series(losses[PREFERRED] - losses[method]).groupby(data.groups).sum()
+        method = method if gains.mean() > CLEAR_GAIN * gains.sem() else PREFERRED
 
     (parent_weight, head_weight), bias = _fit_weights(method, scores, data)
     return LocalModel(
