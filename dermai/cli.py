@@ -125,7 +125,7 @@ def check(
 @app.command()
 def ui(port: Annotated[int, typer.Option(min=1, max=65535)] = 5000) -> None:
     """Open the MLflow UI on this workspace's store."""
-    from dermai.tracking.store import serve_ui
+    from dermai.tracking.ui import serve_ui
 
     serve_ui(port)
 

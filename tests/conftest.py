@@ -120,6 +120,15 @@ def test_images(trained, tmp_path_factory):
     return trained.save_images(tmp_path_factory.mktemp("images"), "test")
 
 
+@pytest.fixture(scope="module")
+def served(trained, tmp_path_factory):
+    workspace = trained.copy(tmp_path_factory.mktemp("served") / "copy")
+    workspace.set({"promote.sensitivity_floor": 0.0, "promote.margin": 1.0})
+    workspace.dermai("promote", "attention")
+    with workspace.server("dermai", "serve") as (url, process):
+        yield workspace, url, process
+
+
 @pytest.fixture(scope="session")
 def browser():
     from playwright.sync_api import sync_playwright

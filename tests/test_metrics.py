@@ -13,6 +13,7 @@ from dermai.evaluation.statistics import comparisons, holm, signed_rank
 from dermai.inference.decision import softmax
 from dermai.inference.saved import SavedModel
 from dermai.report.display import Table, number
+from dermai.report.latex import latex
 
 
 def case(seed, classes, images=200):
@@ -97,9 +98,9 @@ def test_holm_and_wilcoxon():
 
 
 def test_latex_keeps_text_as_text():
-    latex = Table.of("50%", [{"Class": r"\input{x} & $a_b$", "Score": number(-0.5, -0.6, 0.1)}]).latex()
-    assert r"\textbackslash{}input\{x\} \& \$a\_b\$ & $-$0.500 ($-$0.600 to 0.100) \\" in latex
-    assert r"\caption{50\%}" in latex
+    text = latex(Table.of("50%", [{"Class": r"\input{x} & $a_b$", "Score": number(-0.5, -0.6, 0.1)}]))
+    assert r"\textbackslash{}input\{x\} \& \$a\_b\$ & \raggedleft $-$0.500\par{\tiny $-$0.600 to 0.100}" in text
+    assert r"\caption{50\%}" in text
 
 
 @pytest.mark.parametrize(("gained", "verdict"), [(60, "supported"), (1, "not supported"), (-60, "not supported")])

@@ -115,7 +115,13 @@ def test_the_verdict_leads_and_stays_with_the_version(workspace, clinic, page, t
     assert "**fails** on named" in (tmp_path / "exported/README.md").read_text()
     with workspace.server("dermai", "serve") as (url, _):
         assert [item["verdict"] for item in httpx.get(f"{url}/health").json()["evaluations"]] == ["fails"]
-    assert workspace.dermai("predict", named, "--format", "csv").stderr.count("`dermai adapt`") == 1
+
+
+def test_many_unfamiliar_pictures_get_one_hint(trained, test_images, tmp_path):
+    for number, noise in enumerate(np.random.default_rng(0).integers(0, 256, (30, 64, 64, 3), np.uint8)):
+        Image.fromarray(noise).save(tmp_path / f"{number}.png")
+    for folder, hints in ((tmp_path, 1), (test_images, 0)):
+        assert trained.dermai("predict", folder, "--model", "tl-a").stderr.count("`dermai adapt`") == hints
 
 
 def test_data_labelled_only_benign_or_malignant_is_scored(workspace, clinic, tmp_path):

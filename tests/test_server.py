@@ -11,15 +11,6 @@ from playwright.sync_api import expect
 from support import Workspace, encoded, wait_for
 
 
-@pytest.fixture(scope="module")
-def served(trained, tmp_path_factory):
-    workspace = trained.copy(tmp_path_factory.mktemp("served") / "copy")
-    workspace.set({"promote.sensitivity_floor": 0.0, "promote.margin": 1.0})
-    workspace.dermai("promote", "attention")
-    with workspace.server("dermai", "serve") as (url, process):
-        yield workspace, url, process
-
-
 @pytest.fixture
 def image(test_images):
     return min(test_images.rglob("*.png"))
@@ -56,23 +47,18 @@ def test_bad_and_oversized_uploads_get_4xx(served):
     assert httpx.post(f"{url}/predict", content=chunks, headers=headers).status_code == 413
 
 
-def test_the_page_shows_an_answer_and_an_error(served, page, image):
-    page.goto(served[1])
-    page.set_input_files("#file", image)
-    expect(page.locator("#probabilities tr")).to_have_count(7)
-    expect(page.locator("#probabilities")).to_contain_text("Melanoma")
-    expect(page.locator("#warning")).to_contain_text("generated pictures")
-    expect(page.locator("#version")).to_contain_text("models:/dermai/")
-    expect(page.locator("#heatmap")).to_have_js_property("naturalWidth", 640)
-    dropped = page.evaluate_handle(
-        "() => { const d = new DataTransfer(); d.items.add(new File(['x'], '<b>.png')); return d }"
-    )
-    page.dispatch_event("#drop", "drop", {"dataTransfer": dropped})
-    expect(page.locator("#warning")).to_contain_text("not a JPEG")
-    expect(page.locator("#status")).to_have_text("<b>.png")
-    expect(page.locator("#result")).to_be_hidden()
-    page.click("text=API")
-    expect(page.locator("body")).to_contain_text("POST /predict")
+def test_several_files_are_answered_by_name_or_jointly(served, test_images):
+    url = served[1]
+    photos = [("file", (path.name, path.read_bytes())) for path in sorted(test_images.rglob("*.png"))[:2]]
+    alone = [httpx.post(f"{url}/predict", files=[photo]).json() for photo in photos]
+    *answers, failure = httpx.post(f"{url}/predict", files=[*photos, ("file", ("notes.txt", b"text"))]).json()
+    assert answers == alone
+    assert [answer["file"] for answer in answers] == [name for _, (name, _) in photos]
+    assert (failure["file"], failure["status"]) == ("notes.txt", 400)
+    joint = httpx.post(f"{url}/predict?joint=true", files=photos).json()
+    assert joint["probabilities"]["mel"] == pytest.approx(sum(item["probabilities"]["mel"] for item in alone) / 2)
+    assert joint["malignancy"] == pytest.approx(sum(joint["probabilities"][name] for name in ("mel", "bcc", "akiec")))
+    assert httpx.post(f"{url}/predict", files=photos * 51).status_code == 413
 
 
 def test_a_new_champion_takes_over_without_a_dropped_request(served, image):
@@ -140,12 +126,18 @@ def test_mlflow_models_serve(trained, image, tmp_path):
     assert answer["mel"] == pytest.approx(stored(trained, "voting", image)["mel"], abs=0.002)
 
 
-def test_the_mlflow_ui_lists_the_runs(served, page):
+def test_the_mlflow_ui_opens_on_the_ranked_runs(served, page):
     workspace = served[0]
+    board = workspace.table("reports/leaderboard.csv").set_index("model")["val_balanced_accuracy"]
+    page.set_viewport_size({"width": 1400, "height": 900})
     with workspace.server("dermai", "ui") as (url, _):
-        page.goto(f"{url}/#/experiments/{workspace.client.get_experiment_by_name('dermai').experiment_id}/runs")
-        for name in ("tuned", "aetl-a"):
-            expect(page.get_by_role("link", name=name, exact=True).first).to_be_visible(timeout=60_000)
+        page.goto(url)
+        expect(page.get_by_role("columnheader").filter(has_text="val_balanced").first).to_be_in_viewport(timeout=60_000)
+        tops = {name: page.get_by_role("link", name=name, exact=True).first.bounding_box()["y"] for name in board.index}
+        assert board[sorted(tops, key=tops.get)].is_monotonic_decreasing
+        model_id = workspace.client.get_model_version_by_alias("dermai", "champion").source.removeprefix("models:/")
+        refusal = httpx.delete(f"{url}/ajax-api/2.0/mlflow/logged-models/{model_id}")
+        assert (refusal.status_code, "dermai version" in refusal.text) == (400, True)
 
 
 @pytest.mark.slow

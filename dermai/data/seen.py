@@ -22,7 +22,9 @@ GIVEN = 2 * STORED
 COARSE = 12
 CANDIDATES = 3
 ANGLES = range(0, 360, 10)
-ZOOMS = (1.0, 1.06, 1.12)
+CROPS = [(zoom, (0.0, 0.0)) for zoom in (1.0, 1.06, 1.12)]
+CROPS += [(1.06, shift) for shift in product((-0.06, 0.06), repeat=2)]
+"""The zoom and shift of the crops that are tried: around the centre, and towards each corner."""
 BLACK = 12
 SAME_DETAIL = 0.9  # the correlation of fine detail; different HAM10000 lesions reach 0.88, and most copies 0.98
 FORMAT_1_SIDE = 8
@@ -105,7 +107,8 @@ def _aspects(table: pd.DataFrame) -> np.ndarray:
 def find_originals(greys: np.ndarray, aspects: np.ndarray, given: np.ndarray, given_aspects: np.ndarray) -> np.ndarray:
     """For each given thumbnail, the row of the stored one that it is a copy of, or -1. An aspect is width / height.
 
-    Maps are 2 x 2 matrices between pictures, in coordinates that run from -1 to 1 along both sides.
+    Maps are 2 x 2 matrices between pictures, in coordinates that run from -1 to 1 along both sides. A third column
+    is a shift.
     """
     greys = np.array([_without_black(grey) for grey in greys])
     whole_frames = np.array([_coarse(grey, np.eye(2)) for grey in greys])
@@ -113,7 +116,7 @@ def find_originals(greys: np.ndarray, aspects: np.ndarray, given: np.ndarray, gi
         [_coarse(grey, _to_square(aspect), disc=True) for grey, aspect in zip(greys, aspects, strict=True)]
     )
     flips = [np.diag(signs)[:, order] for signs in product((1.0, -1.0), repeat=2) for order in ([0, 1], [1, 0])]
-    flips = [flip * zoom for flip in flips for zoom in ZOOMS]
+    flips = [np.column_stack([flip * zoom, shift]) for flip in flips for zoom, shift in CROPS]
     turns = [cv2.getRotationMatrix2D((0, 0), angle, 1)[:, :2] * [mirror, 1] for angle in ANGLES for mirror in (1, -1)]
 
     def search(row: int) -> int:
@@ -147,8 +150,8 @@ def _to_square(aspect: float) -> np.ndarray:
 
 def _in_pixels(mapping: np.ndarray, source_side: int, target_side: int) -> np.ndarray:
     """The affine matrix that takes a pixel of one square picture to its place in another."""
-    linear = mapping * target_side / source_side
-    shift = (target_side - 1) / 2 - linear.sum(1) * (source_side - 1) / 2
+    linear = mapping[:, :2] * target_side / source_side
+    shift = (target_side - 1) / 2 - linear.sum(1) * (source_side - 1) / 2 + mapping[:, 2:].sum(1) * target_side / 2
     return np.column_stack([linear, shift]).astype(np.float32)
 
 

@@ -14,7 +14,7 @@ MOST_GROUPS = 20
 AGE_BANDS = {"under 30": 30, "30 to 44": 45, "45 to 59": 60, "60 to 74": 75, "75 and over": np.inf}
 COHORT = ("label", "source", "clinic", "sex", "age", "skin_type")
 ALWAYS_SHOWN = ("sex", "age", "skin_type")
-SHORTCUT_AUC = 0.65
+SHORTCUT_AUC = 0.6
 FEWEST_IMAGES = 10
 
 

@@ -5,6 +5,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from scipy.stats import t as student_t
 from scipy.stats import wilcoxon
 
 from dermai.data.split import stratified_group_split
@@ -18,6 +19,7 @@ HYPOTHESES = {
     "Attention ensembles beat single attention models": ("aeebdl", "aetl"),
 }
 BLOCKS = 20
+FEWEST_TWINS = 3
 COLUMNS = ["kind", "comparison", "first", "second", "value", "low", "high", "rank_biserial", "p", "p_holm", "verdict"]
 COLUMNS += ["deciding_low", "deciding_high"]
 
@@ -38,6 +40,24 @@ def signed_rank(differences: np.ndarray) -> dict[str, float]:
     return {"rank_biserial": ranks @ np.sign(differences) / ranks.sum(), "p": wilcoxon(differences).pvalue}
 
 
+def deciding_interval(gain: np.ndarray, twin_gains: Sequence[float], first: int, second: int) -> tuple[float, float]:
+    """The interval of a gain between two families of `first` and `second` models, over both lesions and training runs.
+
+    `gain` holds its bootstrap over lesions. The two heads on a backbone differ by attention and by their seeds, so
+    half the variance of `twin_gains` bounds that of one training run. The two margins add as squares.
+    """
+    level = 1 - 0.05 / len(HYPOTHESES)  # Bonferroni
+    lesions = estimate(gain, level)
+    training_margin = 0.0
+    if len(twin_gains) >= FEWEST_TWINS:
+        variance = np.var(twin_gains, ddof=1) / 2 * (1 / first + 1 / second)
+        training_margin = student_t.ppf((1 + level) / 2, len(twin_gains) - 1) * np.sqrt(variance)
+    value = lesions["value"]
+    below = np.hypot(value - lesions["low"], training_margin)
+    above = np.hypot(lesions["high"] - value, training_margin)
+    return float(value - below), float(value + above)
+
+
 def comparisons(results: Results, ranking: Sequence[str]) -> pd.DataFrame:
     """The hypotheses, each ensemble against its best member on validation, and aeTL against TL by backbone."""
     # Wilcoxon's pairs are disjoint blocks of lesions. Each image adds its share of the balanced accuracy.
@@ -53,14 +73,16 @@ def comparisons(results: Results, ranking: Sequence[str]) -> pd.DataFrame:
         row: dict[str, Any] = {"kind": kind, "comparison": title, "first": " ".join(first), "second": " ".join(second)}
         row |= {**estimate(gain), **signed_rank(by_block(first) - by_block(second))}
         if kind == "hypothesis":
-            corrected = estimate(gain, 1 - 0.05 / len(HYPOTHESES))
-            row |= {"deciding_low": corrected["low"], "deciding_high": corrected["high"]}
-            row["verdict"] = "supported" if corrected["low"] > 0 else "not supported"
+            low, high = deciding_interval(gain, twin_gains, len(first), len(second))
+            row |= {"deciding_low": low, "deciding_high": high}
+            row["verdict"] = "supported" if low > 0 else "not supported"
         return row
 
     backbones = {name: item.model.backbone for name, item in results.roster.items()}
     plain = {backbones[name]: name for name in results.family("tl")}
     twins = [(name, plain[backbones[name]]) for name in results.family("aetl") if backbones[name] in plain]
+    scores = {name: values["balanced_accuracy"][0] for name, values in results.resampled.items()}
+    twin_gains = [scores[with_attention] - scores[without] for with_attention, without in twins]
     rows = []
     for title, (first, second) in HYPOTHESES.items():
         sides: Any = (

@@ -4,8 +4,8 @@ import pandas as pd
 
 from dermai.data.diagnoses import match_classes
 from dermai.data.tables import write_table
-from dermai.evaluation import tables
-from dermai.evaluation.audit import cohort, find_shortcuts, likely_label_errors
+from dermai.evaluation import clinical, tables
+from dermai.evaluation.audit import find_shortcuts, likely_label_errors
 from dermai.evaluation.curves import RATES, Answers, mean_roc
 from dermai.evaluation.paper import METRICS, claims
 from dermai.evaluation.results import Results
@@ -55,13 +55,15 @@ def write_results(validation: Results, test: Results | None) -> None:
         write_table(TABLES / f"{name}.csv", table)
     out_of_fold = validation.predictions[best["model"]].probabilities
     write_table(TABLES / "label_errors.csv", likely_label_errors(validation.images, out_of_fold, validation.classes))
-    write_table(TABLES / "cohort.csv", cohort(validation.all_images))
+    for name, table in _clinical_tables(validation, test, leaderboard["model"].tolist()).items():
+        write_table(TABLES / f"{name}.csv", table)
     _write_for_dvc(shown, best)
     write_json(SUMMARY, _summary(shown, validation, best["model"]).model_dump())
 
 
 def _report_tables(shown: Results, leaderboard: pd.DataFrame) -> dict[str, pd.DataFrame]:
     claimed = [{"model": name} | values for name, item in shown.roster.items() if (values := claims(item.model))]
+    subgroups, critical_subgroups = tables.subgroups(shown, leaderboard["model"].iloc[0])
     return {
         "intervals": tables.intervals(shown),
         "per_class": tables.per_class(shown),
@@ -70,8 +72,21 @@ def _report_tables(shown: Results, leaderboard: pd.DataFrame) -> dict[str, pd.Da
         "comparisons": comparisons(shown, leaderboard["model"].tolist()),
         "reliability": tables.reliability(shown),
         "misclassification": tables.misclassification(shown),
-        "subgroups": tables.subgroups(shown, leaderboard["model"].iloc[0]),
+        "subgroups": subgroups,
+        "critical_subgroups": critical_subgroups,
         "paper": pd.DataFrame(claimed, columns=["model", *METRICS]),
+    }
+
+
+def _clinical_tables(validation: Results, test: Results | None, ranking: list[str]) -> dict[str, pd.DataFrame]:
+    best = ranking[0]
+    return {
+        "cohort": clinical.cohort_by_part(validation.all_images),
+        "flow": clinical.flow(validation.all_images),
+        "headline": clinical.headline([validation, test] if test else [validation], best),
+        "lead": clinical.lead(validation, ranking),
+        "predictive_values": clinical.predictive_values(test or validation, best),
+        "decision_curves": clinical.decision_curves(test or validation, best),
     }
 
 

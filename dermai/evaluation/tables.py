@@ -1,5 +1,6 @@
 """The tables of the report, each a plain function of held-out predictions."""
 
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -8,6 +9,7 @@ import pandas as pd
 from dermai.config import TUNED
 from dermai.evaluation.audit import subgroup_of
 from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
+from dermai.evaluation.clinical import ESTIMATE, critical_classes
 from dermai.evaluation.metrics import HEADLINE, PER_CLASS, measure, overall
 from dermai.evaluation.results import FAMILIES, Results
 from dermai.evaluation.statistics import HYPOTHESES
@@ -137,27 +139,35 @@ def reliability(results: Results) -> pd.DataFrame:
     return pd.DataFrame(rows)
 
 
-def subgroups(results: Results, name: str) -> pd.DataFrame:
-    rows = []
-    for column in (column for column in SUBGROUPS if column in results.images):
-        groups = subgroup_of(results.images, column)
-        if column == "source" and groups.nunique() == 1:
-            continue
-        for group, images in results.images.groupby(groups, observed=True):
-            weights = lesion_weights(images["group"].to_numpy(), results.settings.resamples)
-            measured = results.measure(name, images.index.to_numpy(), weights)
-            counts = {
-                "images": len(images),
-                "lesions": images["lesion_id"].nunique(),
-                "classes": images["label"].nunique(),
-            }
-            rows += [
-                {"model": name, "by": column, "group": group}
-                | counts
-                | {"metric": key}
-                | estimate_share(measured[key], counts["lesions"] if key == "accuracy" else 0)
-                for key in ("accuracy", "balanced_accuracy", "auc")
-            ]
-    return pd.DataFrame(
-        rows, columns=["model", "by", "group", "images", "lesions", "classes", "metric", "value", "low", "high"]
+def subgroups(results: Results, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
+    """Each subgroup's overall scores, and its sensitivity and specificity for each critical class."""
+    overall_rows = []
+    critical_rows = []
+    for column, group, images in _subgroups_of(results.images):
+        weights = lesion_weights(images["group"].to_numpy(), results.settings.resamples)
+        measured = results.measure(name, images.index.to_numpy(), weights)
+        lesions = images["lesion_id"].nunique()
+        row = {"model": name, "by": column, "group": group, "images": len(images)}
+        for metric in ("accuracy", "balanced_accuracy", "auc"):
+            share = estimate_share(measured[metric], lesions if metric == "accuracy" else 0)
+            counts = {"lesions": lesions, "classes": images["label"].nunique()}
+            overall_rows.append(row | counts | {"metric": metric} | share)
+        for index in critical_classes(results, name):
+            is_case = images["label"] == results.classes[index]
+            for metric, counted in (("sensitivity", is_case), ("specificity", ~is_case)):
+                share = estimate_share(measured[f"class_{metric}"][:, index], images["group"][counted].nunique())
+                cases = {"class": results.classes[index], "cases": is_case.sum()}
+                critical_rows.append(row | cases | {"metric": metric} | share)
+    keys = ["model", "by", "group", "images"]
+    return (
+        pd.DataFrame(overall_rows, columns=[*keys, "lesions", "classes", "metric", *ESTIMATE]),
+        pd.DataFrame(critical_rows, columns=[*keys, "class", "cases", "metric", *ESTIMATE]),
     )
+
+
+def _subgroups_of(images: pd.DataFrame) -> Iterator[tuple[str, Any, pd.DataFrame]]:
+    for column in (column for column in SUBGROUPS if column in images):
+        groups = subgroup_of(images, column)
+        if column != "source" or groups.nunique() > 1:
+            for group, members in images.groupby(groups, observed=True):
+                yield column, group, members

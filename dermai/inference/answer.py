@@ -15,6 +15,7 @@ class Pictures:
 
     heat: bool = False
     mask: bool = False
+    previews: bool = False
 
 
 NO_PICTURES = Pictures()
@@ -34,6 +35,8 @@ class Answer:
     """A PNG of the image under its heat map."""
     mask: bytes | None = None
     """A PNG of the image's size, with the lesion in white."""
+    previews: dict[str, bytes] | None = None
+    """JPEG files: the `photo`, its `outline`, and the model's `input`."""
 
     def row(self) -> dict[str, Any]:
         """For a table, with a column for each class."""

@@ -9,6 +9,7 @@ from dermai.data.images import Square, central_square
 from dermai.inference.answer import NO_PICTURES, Pictures
 from dermai.inference.framing import Framer, Outline, trunk_input
 from dermai.inference.novelty import novelty
+from dermai.inference.previews import draw_previews
 from dermai.inference.quality import Quality, measure_quality
 from dermai.inference.runtime import Session
 from dermai.inference.saved import OUTPUTS, Framing, Locator, SavedModel
@@ -27,6 +28,7 @@ class Extracted:
     is_blank: bool
     quality: Quality | None
     mask: bytes | None
+    previews: dict[str, bytes] | None
     pixels: np.ndarray | None
     """Kept only for a heat map."""
 
@@ -72,13 +74,17 @@ class Extractor:
         results = map_images(run_trunk, self._trunks) if alone else map(run_trunk, self._trunks)
         features = dict(zip(self._trunks, results, strict=True))
         scores = [novelty(self._novelty[name], features[trunk]["pooled"]) for name, trunk in self._first_trunks.items()]
+        first_input = next(iter(inputs.values()))[0]
         return Extracted(
             features=features,
             frames={name: frames[preprocessing] for name, preprocessing in self._trunks.items()},
             novelty=float(np.mean(scores)),
-            is_blank=bool(cv2.meanStdDev(next(iter(inputs.values()))[0])[1].max() < BLANK_DEVIATION),
+            is_blank=bool(cv2.meanStdDev(first_input)[1].max() < BLANK_DEVIATION),
             quality=measure_quality(pixels, outlines[self._screening.framing]) if self._screening else None,
-            mask=_mask_file(pixels, outlines) if pictures.mask else None,
+            mask=_mask_file(pixels, _shown_outline(pixels, outlines)) if pictures.mask else None,
+            previews=draw_previews(pixels, _shown_outline(pixels, outlines), first_input)
+            if pictures.previews
+            else None,
             pixels=pixels if pictures.heat else None,
         )
 
@@ -87,7 +93,10 @@ class Extractor:
         return np.concatenate([item.features[name]["pooled"][0] for name in dict.fromkeys(self._first_trunks.values())])
 
 
-def _mask_file(pixels: np.ndarray, outlines: dict[Framing, Outline]) -> bytes:
+def _shown_outline(pixels: np.ndarray, outlines: dict[Framing, Outline]) -> Outline:
     """A model of format 1 has no segmenter, and takes the package's."""
-    outline = next(iter(outlines.values()), None) or Framer().outline(pixels)
+    return next(iter(outlines.values()), None) or Framer().outline(pixels)
+
+
+def _mask_file(pixels: np.ndarray, outline: Outline) -> bytes:
     return cv2.imencode(".png", outline.mask(*pixels.shape[:2]))[1].tobytes()

@@ -132,7 +132,7 @@ class Predictor:
         for item, probabilities, own_members in zip(batch, self.combine(members, batch), members, strict=True):
             answer = self._conclude(probabilities, *self._flags(item))
             heat = None if item.pixels is None else overlay(item.pixels, self.heat(item, own_members))
-            answers.append(replace(answer, heat=heat, mask=item.mask))
+            answers.append(replace(answer, heat=heat, mask=item.mask, previews=item.previews))
         return answers
 
     def join(self, answers: Sequence[Answer]) -> Answer:

@@ -1,6 +1,5 @@
-"""Tables as readers see them: once for the page, a spreadsheet and LaTeX."""
+"""Tables as readers see them: once for the page, a terminal, a spreadsheet and LaTeX."""
 
-import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -23,18 +22,6 @@ TITLES = {
     "set_size": "Set size",
     "specificity_at_95_sensitivity": "Specificity at 95% sensitivity",
 }
-_LATEX = {
-    "\\": r"\textbackslash{}",
-    "~": r"\textasciitilde{}",
-    "^": r"\textasciicircum{}",
-    "<": r"\textless{}",
-    ">": r"\textgreater{}",
-    "|": r"\textbar{}",
-    "[": "{[}",
-    "*": "{*}",
-    "\n": " ",
-    "−": "$-$",  # noqa: RUF001
-} | {character: "\\" + character for character in "&%$#_{}"}
 
 
 @dataclass(frozen=True)
@@ -43,6 +30,8 @@ class Cell:
     interval: str = ""
     value: float | None = None
     """What a numeric column is sorted by."""
+    low: float | None = None
+    high: float | None = None
 
     def __str__(self) -> str:
         return f"{self.text} ({self.interval})" if self.interval else self.text
@@ -56,7 +45,9 @@ def number(value: float, low: float | None = None, high: float | None = None, fo
         return format(figure, form).replace("-", "−")  # noqa: RUF001
 
     # If every resample agrees, the sample is too small to show any spread: that is no certainty.
-    return Cell(text(value), "" if pd.isna(low) or low == high else f"{text(low)} to {text(high)}", float(value))
+    if pd.isna(low) or low == high:
+        return Cell(text(value), value=float(value))
+    return Cell(text(value), f"{text(low)} to {text(high)}", float(value), low, high)
 
 
 def p_value(value: float) -> Cell:
@@ -71,6 +62,12 @@ def _cell(value: Any) -> Cell:
     return number(value, form=",d" if isinstance(value, int) else ".3f")
 
 
+def _stored(cell: Cell) -> str | float | None:
+    if cell.value is None:
+        return cell.text
+    return None if cell.value == float("-inf") else cell.value
+
+
 @dataclass(frozen=True)
 class Table:
     caption: str
@@ -83,12 +80,13 @@ class Table:
         return cls(caption, columns, [[_cell(record.get(name)) for name in columns] for record in records])
 
     def frame(self) -> pd.DataFrame:
-        """Numbers stay numbers, and an interval gets a column of its own."""
+        """Numbers stay numbers, and an interval gets two columns."""
         columns: dict[str, list[Any]] = {}
         for name, cells in zip(self.columns, zip(*self.rows, strict=True), strict=True):
-            columns[name] = [cell.text if cell.value in (None, float("-inf")) else cell.value for cell in cells]
+            columns[name] = [_stored(cell) for cell in cells]
             if any(cell.interval for cell in cells):
-                columns[f"{name}, 95% interval"] = [cell.interval for cell in cells]
+                columns[f"{name}, low"] = [cell.low for cell in cells]
+                columns[f"{name}, high"] = [cell.high for cell in cells]
         return pd.DataFrame(columns)
 
     def text(self) -> str:
@@ -99,20 +97,6 @@ class Table:
             "  ".join(f"{cell!s:<{width}}" for cell, width in zip(line, widths, strict=True)).rstrip() for line in lines
         )
         return "\n".join([self.caption, *rows])
-
-    def latex(self) -> str:
-        """It needs the booktabs package."""
-
-        def escape(text: Any) -> str:
-            return re.sub(r"(?s).", lambda match: _LATEX.get(match[0], match[0]), str(text))
-
-        lines_of_cells: list[Sequence[Any]] = [self.columns, *self.rows]
-        header, *body = (" & ".join(map(escape, cells)) + r" \\" for cells in lines_of_cells)
-        alignment = "".join("l" if cell.value is None else "r" for cell in self.rows[0])
-        lines = [r"\begin{table}", rf"\caption{{{escape(self.caption)}}}", rf"\begin{{tabular}}{{{alignment}}}"]
-        return "\n".join(
-            [*lines, r"\toprule", header, r"\midrule", *body, r"\bottomrule", r"\end{tabular}", r"\end{table}", ""]
-        )
 
 
 def spread(

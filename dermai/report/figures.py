@@ -109,10 +109,20 @@ def interval_figure(title: str, axis: str, table: pd.DataFrame) -> Figure:
     return figure
 
 
-def line_figure(title: str, x: str, y: str, table: pd.DataFrame) -> Figure:
+def line_figure(title: str, x: str, y: str, table: pd.DataFrame, style: str = ".-") -> Figure:
     """A line for each column."""
     figure, axes = _axes(title, x, y, left=0.15)
     for name in table:
-        axes.plot(table.index, table[name], ".-", label=name)
+        axes.plot(table.index, table[name], style, label=name)
     axes.legend()
+    return figure
+
+
+def decision_figure(title: str, curve: pd.DataFrame) -> Figure:
+    """`curve` has the net benefit `by_model` and of `treat_all`, at each `threshold`."""
+    names = {"by_model": "Act on the model's probability", "treat_all": "Act on every lesion"}
+    lines = curve.set_index("threshold")[list(names)].rename(columns=names).assign(**{"Act on none": 0.0})
+    figure = line_figure(title, "Probability at which one would act", "Net benefit", lines, style="-")
+    highest = max(float(lines.to_numpy().max()), 0.01)
+    figure.axes[0].set_ylim(-0.15 * highest, 1.3 * highest)
     return figure

@@ -16,6 +16,7 @@ from dermai.report import figures
 from dermai.report.display import TITLES, Table, number, p_value, spread
 
 LISTED_LABELS = 30
+PAPER_TABLES = ("families", "hypothesis", "hypothesis_tests", "reliability", "paper")
 EXPERIMENT_METRICS = ("balanced_accuracy", "accuracy", "auc", "precision", "recall", "macro_f1", "kappa")
 
 
@@ -35,6 +36,10 @@ class Report:
     def part(self) -> str:
         return "test part" if self.summary.part == "test" else "validation folds"
 
+    @property
+    def has_paper_roster(self) -> bool:
+        return {"tl", "aetl", "ebdl", "aeebdl"} <= set(self.board["family"])
+
     def family(self, family: str) -> list[str]:
         """Its models, best on validation first."""
         return list(self.board.index[self.board["family"] == family])
@@ -44,6 +49,8 @@ class Report:
 
     def tables(self) -> dict[str, Table]:
         tables = {name: Table.of(caption, records) for name, caption, records in self._tables() if records}
+        if not self.has_paper_roster:
+            return {name: table for name, table in tables.items() if name not in PAPER_TABLES}
         return tables | {"experiment_" + family: table for family, table in self._experiments()}
 
     def _tables(self) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
@@ -66,6 +73,9 @@ class Report:
         }.items():
             rows = data["comparisons"][data["comparisons"]["kind"] == kind].to_dict("records")
             yield kind, caption, [_comparison(row) for row in rows]
+        rows = data["comparisons"].query("kind == 'hypothesis'").assign(verdict="").to_dict("records")
+        caption = "The same differences over lesions alone. These intervals and tests decide nothing."
+        yield "hypothesis_tests", caption, [_comparison(row) for row in rows]
         classes = data["per_class"].assign(name=data["per_class"]["class"].map(full_name))
         columns, of_best = {"name": "Class", "images": "Images"}, classes[classes["model"] == best]
         yield "classes", f"{best} by class, {on}.", spread(of_best, columns, PER_CLASS)
@@ -115,12 +125,6 @@ class Report:
                 for row in data["paper"].to_dict("records")
             ],
         )
-        cohort = data["cohort"].assign(by=data["cohort"]["by"].str.replace("_", " "))
-        yield (
-            "cohort",
-            "All images, by what the labels say of them.",
-            cohort.rename(columns=str.capitalize).to_dict("records"),
-        )
         titles = {"image_id": "Image", "label": "Label", "likeliest": "Likeliest class"}
         titles["label_probability"] = "Probability of its label"
         suspects = data["label_errors"].head(LISTED_LABELS)[list(titles)].rename(columns=titles).to_dict("records")
@@ -153,8 +157,12 @@ class Report:
                 )
 
     def model_figures(self, name: str) -> dict[str, Figure]:
-        title, answers = f"{name}, {self.part}", self.answers[name]
-        return {"roc": figures.roc_figure(title, answers.roc()), "confusion": figures.confusion_figure(title, answers)}
+        where = f"{name}, {self.part}"
+        answers = self.answers[name]
+        return {
+            "roc": figures.roc_figure(f"ROC curves: {where}", answers.roc()),
+            "confusion": figures.confusion_figure(f"Confusion matrix: {where}", answers),
+        }
 
     def figures(self) -> dict[str, Figure]:
         scores = self.data["intervals"].query("metric == 'balanced_accuracy'").set_index("model").loc[self.board.index]
@@ -167,25 +175,33 @@ class Report:
         drawn |= {f"best_{kind}": figure for kind, figure in self.model_figures(self.best).items()}
         leaders = {family: names[0] for family in FAMILIES if (names := self.family(family))}
         drawn["calibration"] = figures.calibration_figure(
-            f"Each family's best, {self.part}", {name: self.answers[name] for name in leaders.values()}
+            f"Calibration, {self.part}", {name: self.answers[name] for name in leaders.values()}
         )
+        return drawn | self._paper_figures(leaders) if self.has_paper_roster else drawn
+
+    def _paper_figures(self, leaders: Mapping[str, str]) -> dict[str, Figure]:
+        """Their files are named after the paper's figures 15 to 20."""
+        drawn = {}
         for figure, family in {15: "tl", 17: "aetl", 19: "aeebdl"}.items():
             if name := leaders.get(family):
                 drawn[f"roc_{figure}"] = figures.roc_figure(
-                    f"Best {FAMILIES[family]}: {name} (figure {figure})", self.answers[name].roc()
+                    f"ROC curves of the best {FAMILIES[family]}: {name}", self.answers[name].roc()
                 )
         for figure, pair in {16: ("tl", "ebdl"), 18: ("tl", "aetl"), 20: ("aetl", "aeebdl")}.items():
             if set(pair) <= set(leaders):
                 groups = {f"mean {FAMILIES[family]}": self.family(family) for family in pair}
                 groups = {leaders[family]: [leaders[family]] for family in pair} if figure == 20 else groups
                 curves = {title: mean_roc([self.answers[name] for name in names]) for title, names in groups.items()}
-                title = f"{FAMILIES[pair[0]]} and {FAMILIES[pair[1]]}, mean over classes (figure {figure})"
+                title = f"ROC curves of {FAMILIES[pair[0]]} and {FAMILIES[pair[1]]}, mean over classes"
                 drawn[f"roc_{figure}"] = figures.roc_figure(title, curves)
         return drawn
 
 
 def _comparison(row: Mapping[str, Any]) -> dict[str, Any]:
-    record = {"Comparison": row["comparison"]} | ({"Verdict": row["verdict"]} if row["verdict"] else {})
+    record = {"Comparison": row["comparison"]}
+    if row["verdict"]:
+        deciding = number(row["value"], row["deciding_low"], row["deciding_high"], "+.3f")
+        return record | {"Verdict": row["verdict"], "Difference, with the deciding interval": deciding}
     return record | {
         "Difference": number(row["value"], row["low"], row["high"], "+.3f"),
         "Rank-biserial r": number(row["rank_biserial"], form="+.2f"),

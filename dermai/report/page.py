@@ -16,13 +16,18 @@ from dermai.data.pack import Pack
 from dermai.data.sources.download import CREDIT
 from dermai.data.tables import read_table, write_table
 from dermai.evaluation.curves import Answers
+from dermai.evaluation.statistics import FEWEST_TWINS
 from dermai.evaluation.summary import read_summary
-from dermai.files import write_text
+from dermai.files import read_json, write_text
+from dermai.report.clinical import cards, clinical_layout, leading_part
 from dermai.report.figures import render
+from dermai.report.latex import latex
 from dermai.report.layout import Report
 from dermai.report.studies import clinics_layout, leakage_layout, leakage_shares, training_size_layout
+from dermai.report.tripod import checklist
 from dermai.workspace.paths import (
     DUPLICATES,
+    EXCLUSIONS,
     FIGURES,
     LEADERBOARD,
     PUBLICATION,
@@ -52,6 +57,7 @@ _TEXT = {
 }
 _TEXT |= {
     "clinic",
+    "part",
     "model_hash",
     "predicted",
     "likeliest",
@@ -74,7 +80,7 @@ def write_report(config: Config) -> None:
     tables = report.tables()
     figures = report.figures()
     shares = []
-    layouts = []
+    layouts = [clinical_layout(report, read_json(EXCLUSIONS))]
     if leakage := current_study(config, "leakage"):
         layouts.append(leakage_layout(pd.DataFrame(leakage["summary"])))
         shares = leakage_shares(pd.DataFrame(leakage["summary"])) if summary.data.source == "ham10000" else []
@@ -85,10 +91,11 @@ def write_report(config: Config) -> None:
     for more_tables, more_figures in layouts:
         tables |= more_tables
         figures |= more_figures
+    tables["tripod"] = checklist(report, tables)
 
     for name, table in tables.items():
         write_table(PUBLICATION / f"{name}.csv", table.frame())
-        write_text(PUBLICATION / f"{name}.tex", table.latex())
+        write_text(PUBLICATION / f"{name}.tex", latex(table))
     for name in progress("Figures", board.index, unit="model"):
         (FIGURES / "models" / name).mkdir(parents=True, exist_ok=True)
         for kind, figure in report.model_figures(name).items():
@@ -100,18 +107,23 @@ def write_report(config: Config) -> None:
     def photo(image_id: str) -> str:
         return _embed("image/jpeg", encode_jpeg(model_input(raw.pixels(image_id), 200), 80))
 
+    mistaken = data["misclassification"].query("misclassification_rate > 0")
     environment = Environment(loader=PackageLoader("dermai.report"), autoescape=True, undefined=StrictUndefined)
+    environment.filters["full_name"] = full_name
     values: dict[str, Any] = {
         "report": report,
         "summary": summary,
         "preset": config.preset,
         "tables": tables,
         "figures": {name: _embed("image/svg+xml", drawing) for name, drawing in drawings.items()},
-        "hardest": data["misclassification"].drop_duplicates("lesion_id").head(GALLERY).to_dict("records"),
+        "hardest": mistaken.drop_duplicates("lesion_id").head(GALLERY).to_dict("records"),
+        "leading_part": leading_part(report),
+        "cards": {part: cards(report, part) for part in ("val", "test")},
         "leakage": leakage,
         "shares": shares,
     }
     helpers = {"photo": photo, "full_name": full_name, "notice": NOTICE, "credit": CREDIT, "max_rows": MAX_LISTED}
+    helpers |= {"has_files": True, "fewest_twins": FEWEST_TWINS}
     write_text(REPORT, environment.get_template("report.html").render(values | helpers))
 
 

@@ -48,7 +48,7 @@ def evaluate_outside(predictor: Predictor, source: Source, report: Path | None =
         answering = all_readable(photos, predictor.answer_each(photos))
         answers = list(progress("Predicting", answering, total=len(photos), unit="image"))
 
-    table["truth"] = table["label"].map(match.classes).fillna("")
+    table["truth"] = [match.classes.get(label, "") for label in table["label"]]
     by_class, coarse = scorings(model, table, answers)
     verdict = verdict_on(model, by_class, coarse, floor)
     headline = by_class or coarse

@@ -8,6 +8,7 @@ from dermai.training.cluster import run_on_cluster
 from dermai.training.estimate import announce
 from dermai.training.jobs import discard, plan
 from dermai.training.task import backbone_tasks
+from dermai.training.timing import timed
 from dermai.training.trained import holds_results, result_key, write_trained
 from dermai.workspace.kept import RECIPE_FILE, kept_folder, link_files
 from dermai.workspace.paths import TRAINED
@@ -39,7 +40,9 @@ def run(config: Config, name: str) -> None:
 
     from dermai.training.runner import train  # only a backbone that trains pays for importing Keras
 
-    for head, fitted in train(name, config.backbones[name], tasks[name], LiveCurves()).items():
+    with timed(name):
+        results = train(name, config.backbones[name], tasks[name], LiveCurves())
+    for head, fitted in results.items():
         write_trained(TRAINED / name, head, config.backbones[name], tasks[name], fitted)
     write_json(TRAINED / name / RECIPE_FILE, {"key": keys[name]})
     discard(jobs[name])

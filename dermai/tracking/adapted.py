@@ -9,6 +9,7 @@ from dermai.errors import InputError
 from dermai.files import value_digest
 from dermai.inference.predictor import StoredModel
 from dermai.inference.saved import ADAPTED, Locator, SavedModel
+from dermai.tracking.details import display_tags, log_dataset
 from dermai.tracking.models import Bundle, log_model, register_version
 from dermai.tracking.registry import CURRENT, aliased, registered_name
 from dermai.tracking.runs import MODEL_ID, Experiment, log
@@ -39,10 +40,13 @@ def register_adapted(
     key = value_digest(model.digest)
     if key not in experiment.runs:
         tags = {"family": ADAPTED, "data": model.data.source, "parent": parent.version}
+        tags |= display_tags(model)
         with experiment.new_run(key, model.name, tags) as run_id:
             model_id = log_model(run_id, Bundle(model=model, locate=locate, validation=held_out, member_ids={}))
             scores = {f"local_{name}": value for name, value in model.validation.items()}
-            log(client, run_id, scores, model.settings | {"parent": parent.version}, {MODEL_ID: model_id})
+            params = model.settings | {"parent": parent.version}
+            dataset = log_dataset(client, run_id, model)
+            log(client, run_id, scores, params, {MODEL_ID: model_id}, model_id=model_id, dataset=dataset)
     run = experiment.runs[key]
     number = register_version(client, model, run.data.tags[MODEL_ID], run.info.run_id, current=True)
     client.set_model_version_tag(registered_name(model.name), number, "parent", parent.version)

@@ -15,7 +15,15 @@ from dermai.inference.saved import DamagedModel, SavedModel
 from dermai.tracking.evaluations import evaluation_tags
 from dermai.tracking.gate import Say, check_against, check_floor, check_it_answers, check_not_generated
 from dermai.tracking.models import add_version
-from dermai.tracking.registry import CHAMPION, CHAMPION_MODEL, Registered, aliased, find, registered_name
+from dermai.tracking.registry import (
+    CHAMPION,
+    CHAMPION_MODEL,
+    Registered,
+    aliased,
+    find,
+    misplaced_champions,
+    registered_name,
+)
 from dermai.tracking.store import git_value, writing
 from dermai.workspace.paths import LEADERBOARD, require_root
 
@@ -31,6 +39,7 @@ def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> No
         champion = aliased(client, CHAMPION_MODEL, CHAMPION)
         reigning = _readable(champion)
         if champion and reigning and reigning.digest == model.digest and _answers(champion):
+            _clear_misplaced(client, say)
             say(f"{model.name} is already the champion, {champion.uri}. Nothing changed.")
             return
         say(f"Candidate: {model.name}, {candidate.uri}{', trained on generated data' if model.generated else ''}")
@@ -46,8 +55,9 @@ def promote(ref: str | None, reason: str | None, new_data: bool, say: Say) -> No
         history = _history(client, champion)
         facts = {"model": model.name, "data": model.data.source, "gate": evidence}
         tags = _record("promoted", reason or evidence) | facts | evaluation_tags(client, candidate.version.run_id)
-        version = add_version(client, CHAMPION_MODEL, candidate.model_id, candidate.version.run_id, tags)
+        version = add_version(client, CHAMPION_MODEL, model, candidate.model_id, candidate.version.run_id, tags)
         _move(client, [*history, version])
+        _clear_misplaced(client, say)
     say(f"{model.name} is now the champion, models:/{CHAMPION_MODEL}/{version}. Next: dermai predict IMAGE")
 
 
@@ -61,9 +71,12 @@ def rollback(reason: str | None, say: Say) -> None:
         check_it_answers(previous)
         if reigning := _readable(champion):
             check_not_generated(previous.model, reigning)
-        for key, value in _record("rolled_back", reason or "not given").items():
+        earlier = sum(key.startswith("rolled_back") and key.endswith("_at") for key in champion.version.tags)
+        event = f"rolled_back_{earlier + 1}" if earlier else "rolled_back"
+        for key, value in _record(event, reason or "not given").items():
             client.set_model_version_tag(CHAMPION_MODEL, champion.version.version, key, value)
         _move(client, history)
+        _clear_misplaced(client, say)
     say(f"{previous.model.name} is the champion again, {previous.uri}.")
 
 
@@ -111,13 +124,28 @@ def _record(event: str, reason: str) -> dict[str, str]:
 
 
 def _history(client: MlflowClient, champion: Registered | None) -> list[str]:
-    """Champions that still exist, oldest first. One that was set in the MLflow UI comes last."""
-    if champion is None:
-        return []
+    """The line of champions that still exist, oldest first.
+
+    MLflow does not record an alias's moves. So one that was moved by hand to an earlier champion counts as a rollback
+    to it, and one that was moved to any other version as a promotion.
+    """
     existing = {str(item.version) for item in client.search_model_versions(f"name = '{CHAMPION_MODEL}'")}
+    if not existing:
+        return []
     recorded = json.loads(client.get_registered_model(CHAMPION_MODEL).tags.get(HISTORY, "[]"))
-    history, reigning = [version for version in recorded if version in existing], str(champion.version.version)
-    return history if history[-1:] == [reigning] else [*history, reigning]
+    history = [version for version in recorded if version in existing]
+    if champion is None:
+        return history
+    reigning = str(champion.version.version)
+    if reigning in history:
+        return history[: history.index(reigning) + 1]
+    return [*history, reigning]
+
+
+def _clear_misplaced(client: MlflowClient, say: Say) -> None:
+    for item in misplaced_champions(client):
+        client.delete_registered_model_alias(item.version.name, CHAMPION)
+        say(f"Removed the alias {CHAMPION} from {item.uri}: it belongs on `{CHAMPION_MODEL}` alone.")
 
 
 def _move(client: MlflowClient, history: list[str]) -> None:

@@ -21,6 +21,7 @@ from dermai.console import notice
 from dermai.data.tables import ANSWER_COLUMNS, write_table
 from dermai.files import replacing, write_json
 from dermai.inference.saved import MODEL_FILE, DamagedModel, Locator, SavedModel, is_intact, write_model
+from dermai.tracking.details import annotate_logged_model, describe
 from dermai.tracking.registry import (
     BUNDLE,
     CURRENT,
@@ -117,13 +118,19 @@ def restore_files(client: MlflowClient, model_id: str, bundle: Bundle) -> bool:
     return True
 
 
-def add_version(client: MlflowClient, name: str, model_id: str, run_id: str | None, tags: Mapping[str, str]) -> str:
+def add_version(
+    client: MlflowClient, name: str, model: SavedModel, model_id: str, run_id: str | None, tags: Mapping[str, str]
+) -> str:
     try:
         client.create_registered_model(name, description=NOTICE)
     except MlflowException as error:
         if error.error_code != "RESOURCE_ALREADY_EXISTS":
             raise
-    return str(client.create_model_version(name, f"models:/{model_id}", run_id, dict(tags), model_id=model_id).version)
+    created = client.create_model_version(
+        name, f"models:/{model_id}", run_id, dict(tags), description=describe(model), model_id=model_id
+    )
+    annotate_logged_model(client, model, model_id, run_id)
+    return str(created.version)
 
 
 def register_version(client: MlflowClient, model: SavedModel, model_id: str, run_id: str, current: bool) -> str:
@@ -134,7 +141,7 @@ def register_version(client: MlflowClient, model: SavedModel, model_id: str, run
         return str(holder.version.version)
     known = client.search_model_versions(f"name = '{name}' AND run_id = '{run_id}'")
     tags = {"family": model.family, "data": model.data.source}
-    number = str(known[0].version) if known else add_version(client, name, model_id, run_id, tags)
+    number = str(known[0].version) if known else add_version(client, name, model, model_id, run_id, tags)
     if current:
         client.set_registered_model_alias(name, CURRENT, number)
     return number

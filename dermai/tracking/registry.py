@@ -17,6 +17,7 @@ from mlflow.exceptions import MlflowException
 from dermai.errors import InputError
 from dermai.files import read_json
 from dermai.inference.saved import MODEL_FILE, DamagedModel, SavedModel, is_intact, read_model
+from dermai.tracking.runs import MODEL_ID
 from dermai.workspace.paths import user_cache
 
 CHAMPION_MODEL, CHAMPION = "dermai", "champion"
@@ -41,9 +42,12 @@ class Registered:
         source = str(self.version.source)
         if match := re.fullmatch(r"models:/(m-\w+)", source):
             return match[1]
-        if not source.startswith("models:/"):
+        # A copy made in the MLflow UI names a version that may be gone by now, but it keeps that version's run.
+        run_id = self.version.run_id
+        model_id = self.client.get_run(run_id).data.tags.get(MODEL_ID) if run_id else None
+        if not model_id:
             raise InputError(f"{self.uri} was not logged by DermAI.")
-        return find(self.client, source).model_id  # a copy made in the MLflow UI
+        return str(model_id)
 
     @cached_property
     def folder(self) -> Path:
@@ -73,6 +77,22 @@ def current_models(client: MlflowClient) -> dict[str, Registered]:
     return {name.removeprefix(registered_name("")): item for name, item in found.items() if item}
 
 
+def misplaced_champions(client: MlflowClient) -> list[Registered]:
+    """The versions of `dermai-<model>` that were given the alias `champion`, which belongs on `dermai`."""
+    models = client.search_registered_models(f"name LIKE '{registered_name('%')}'", max_results=1000)
+    found = (aliased(client, model.name, CHAMPION) for model in models if CHAMPION in model.aliases)
+    return [item for item in found if item]
+
+
+def _check_no_rival(client: MlflowClient, champion: Registered | None) -> None:
+    for rival in misplaced_champions(client):
+        if champion is None or rival.version.run_id != champion.version.run_id:
+            raise InputError(
+                f"{rival.uri} has the alias {CHAMPION}, but the champion is a version of `{CHAMPION_MODEL}`. To make "
+                f"it the champion, run `dermai promote {rival.uri}`. Otherwise remove that alias in the MLflow UI."
+            )
+
+
 def find(client: MlflowClient, ref: str | None) -> Registered:
     """`ref` is a model's name, a `models:/` URI, or None for the champion."""
     champion = f"models:/{CHAMPION_MODEL}@{CHAMPION}"
@@ -82,6 +102,8 @@ def find(client: MlflowClient, ref: str | None) -> Registered:
     found = None
     if match := re.fullmatch(r"models:/([^/@]+)@([\w-]+)", uri):
         found = aliased(client, match[1], match[2])
+        if uri == champion:
+            _check_no_rival(client, found)
     elif match := re.fullmatch(r"models:/([\w.-]+)/(\d+|latest)", uri):
         versions = client.search_model_versions(f"name = '{match[1]}'", order_by=["version_number DESC"])
         found = next((Registered(client, item) for item in versions if match[2] in ("latest", str(item.version))), None)

@@ -1,6 +1,7 @@
 """A run and a registered version for each of the workspace's models."""
 
 import getpass
+import math
 from pathlib import Path
 from typing import Any
 
@@ -16,10 +17,13 @@ from dermai.ensembles.scored import model_folders
 from dermai.evaluation.summary import read_summary
 from dermai.files import file_digest, read_json, value_digest
 from dermai.inference.saved import ADAPTED, SavedModel, locator, read_model
+from dermai.tracking.details import annotate_logged_model, display_tags, log_dataset
 from dermai.tracking.models import Bundle, log_model, register_version, restore_files
 from dermai.tracking.registry import CURRENT, current_models, registered_name
 from dermai.tracking.runs import MODEL_ID, Experiment, log
 from dermai.tracking.store import EXPERIMENT, git_value
+from dermai.tracking.ui import save_ranking_view
+from dermai.training.timing import training_seconds
 from dermai.training.trained import read_trained
 from dermai.workspace.paths import (
     FIGURES,
@@ -57,23 +61,32 @@ def track_models(config: Config, client: MlflowClient) -> None:
             client.delete_run(experiment.runs.pop(key).info.run_id)
         if key not in experiment.runs:
             tags = origin | {"family": model.family, "data": model.data.source, "preset": config.preset}
-            with experiment.new_run(key, name, tags) as run_id:
+            backbones = {item.backbone for item, _ in model.networks if item.backbone}
+            seconds = sum(map(training_seconds, backbones))
+            with experiment.new_run(key, name, tags, 0 if math.isnan(seconds) else seconds) as run_id:
                 model_id = log_model(run_id, bundle)
                 log(client, run_id, _curves(model), _params(model), {MODEL_ID: model_id})
+                log(client, run_id, {"training_seconds": seconds})
                 if (trials := folder / f"{name}.trials.json").exists():
                     _log_trials(client, run_id, pd.DataFrame(read_json(trials)))
         found = experiment.runs[key]
         run_id = found.info.run_id
         logged[name] = found.data.tags[MODEL_ID]
         figures = FIGURES / "models" / name
-        results = value_digest(scores[name], [file_digest(path) for path in sorted(figures.iterdir())])
+        results = value_digest(
+            scores[name], display_tags(model), [file_digest(path) for path in sorted(figures.iterdir())]
+        )
         if found.data.tags.get(RESULTS) != results:
             client.log_artifacts(run_id, str(figures))
-            log(client, run_id, scores[name], tags={RESULTS: results})
+            dataset = log_dataset(client, run_id, model)
+            annotate_logged_model(client, model, logged[name], run_id)
+            tags = display_tags(model) | {RESULTS: results}
+            log(client, run_id, scores[name], tags=tags, model_id=logged[name], dataset=dataset)
         register_version(client, model, logged[name], run_id, current=not is_temporary_copy())
         keys.add(key)
     if not is_temporary_copy():
         _mark_current(experiment, keys, set(folders))
+    save_ranking_view(client)
 
 
 def _mark_current(experiment: Experiment, keys: set[str], names: set[str]) -> None:

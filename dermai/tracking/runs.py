@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 from mlflow import MlflowClient
-from mlflow.entities import Metric, Param, Run, RunTag
+from mlflow.entities import Dataset, Metric, Param, Run, RunTag
 
 from dermai.files import value_digest
 from dermai.tracking.store import experiment_id
@@ -31,11 +31,13 @@ class Experiment:
         self._unfinished = [run for run in runs if PENDING in run.data.tags and KEY not in run.data.tags]
 
     @contextmanager
-    def new_run(self, key: str, name: str, tags: Mapping[str, Any]) -> Iterator[str]:
+    def new_run(self, key: str, name: str, tags: Mapping[str, Any], seconds: float = 0) -> Iterator[str]:
+        """`seconds` is how long the work took that the run stands for. It counts towards the run's duration."""
         for run in self._unfinished:
             if run.data.tags[PENDING] == key:
                 self.client.delete_run(run.info.run_id)
-        run_id = self.client.create_run(self.id, tags={**tags, PENDING: key}, run_name=name).info.run_id
+        start = int((time.time() - seconds) * 1000)
+        run_id = self.client.create_run(self.id, start, {**tags, PENDING: key}, name).info.run_id
         yield run_id
         self.client.set_terminated(run_id)
         self.client.set_tag(run_id, KEY, key)
@@ -55,11 +57,18 @@ def log(
     metrics: Mapping[str, float | Sequence[float]],
     params: Mapping[str, Any] | None = None,
     tags: Mapping[str, Any] | None = None,
+    *,
+    model_id: str | None = None,
+    dataset: Dataset | None = None,
 ) -> None:
-    """A sequence is a curve, whose steps count from 1. Undefined figures are left out."""
+    """A sequence is a curve, whose steps count from 1. Undefined figures are left out.
+
+    With `model_id`, the metrics also appear on that logged model's page.
+    """
     now = int(time.time() * 1000)
+    links = {"dataset_name": dataset.name, "dataset_digest": dataset.digest} if dataset else {}
     points = [
-        Metric(metric_name(name), float(value), now, step)
+        Metric(metric_name(name), float(value), now, step, model_id=model_id, **links)
         for name, values in metrics.items()
         for step, value in enumerate(np.atleast_1d(values), np.ndim(values))
         if np.isfinite(value)

@@ -4,7 +4,6 @@ import os
 import re
 import sqlite3
 import subprocess
-import sys
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext
 from itertools import product
@@ -20,7 +19,6 @@ from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore
 from sqlalchemy import URL
 from sqlalchemy.exc import SQLAlchemyError
 
-from dermai.console import notice
 from dermai.errors import InputError
 from dermai.files import replacing
 from dermai.workspace.paths import STORE, TRACKING_SERVER, find_root, require_root
@@ -132,29 +130,6 @@ def _follow_move(database: Path) -> None:
                 f"WHERE substr({column}, 1, length(:old) + 1) = :old || '/'",
                 {"old": old, "new": new},
             )
-
-
-def serve_ui(port: int) -> None:
-    with reading() as client:
-        experiment = experiment_id(client, EXPERIMENT)
-    if client.tracking_uri.startswith(("http:", "https:")):
-        notice("MLFLOW_TRACKING_URI names a server. Open that address in a browser.")
-        return
-    page = f"#/experiments/{experiment}/runs?workflowType=machine_learning"
-    notice(f"Starting the MLflow UI at http://127.0.0.1:{port}/{page}")
-    options = ["--backend-store-uri", client.tracking_uri, "--host", "127.0.0.1", "--port", str(port), "--workers", "1"]
-    command = [
-        sys.executable,
-        "-m",
-        "mlflow",
-        "server",
-        "--no-serve-artifacts",
-        "--uvicorn-opts",
-        "--log-level warning",
-        *options,
-    ]
-    os.chdir(find_root() or Path.cwd())
-    os.execve(sys.executable, command, os.environ | {"MLFLOW_SERVER_ENABLE_JOB_EXECUTION": "false"})
 
 
 def git_value(*arguments: str) -> str:

@@ -16,6 +16,7 @@ PIPELINES = PACKAGE / "pipelines" if (PACKAGE / "pipelines").is_dir() else PACKA
 STAMPS = Path("stamps")
 RAW = Path("data/raw")
 THUMBNAILS = RAW / "thumbnails.npy"
+EXCLUSIONS = RAW / "exclusions.json"
 AUGMENTED = Path("data/augmented")
 DUPLICATES = Path("data/duplicates.csv")
 SPLIT = Path("data/split.csv")
@@ -105,5 +106,5 @@ def check_outputs_are_ours(root: Path, inputs: Iterable[str | None]) -> None:
                 raise InputError(f"DermAI writes to {ours}, which overlaps your {path}. Keep the two apart.")
     for pack in (root / RAW, root / AUGMENTED):
         names = {path.name for path in pack.glob("[!.]*")}
-        if foreign := names - {"images.zip", "manifest.csv", THUMBNAILS.name}:
+        if foreign := names - {"images.zip", "manifest.csv", THUMBNAILS.name, EXCLUSIONS.name}:
             raise InputError(f"DermAI overwrites {pack}, which holds your {min(foreign)}. Move your files elsewhere.")

@@ -7,6 +7,7 @@ from dermai.config import Source
 from dermai.console import notice
 from dermai.data.diagnoses import FULL_NAMES, MALIGNANCY, class_names, code, fold, is_ham10000, malignancy, meaning
 from dermai.data.sources.columns import UNKNOWN, Row
+from dermai.data.sources.exclusions import exclude
 from dermai.data.sources.label_tables import header_key
 from dermai.errors import InputError, some_of
 
@@ -64,7 +65,7 @@ def rename(rows: list[Row], mapping: Mapping[str, str]) -> None:
 def leave_out(rows: list[Row], is_unwanted: Callable[[Row], bool], reason: str) -> list[Row]:
     if unwanted := Counter(row.values.get("label", "no label") for row in rows if is_unwanted(row)):
         counts = some_of(f"{label} ({count:,})" for label, count in unwanted.most_common())
-        notice(f"Left out {unwanted.total():,} images {reason}: {counts}.")
+        exclude(unwanted.total(), f"images {reason}", f": {counts}")
     return [row for row in rows if not is_unwanted(row)]
 
 
@@ -73,6 +74,7 @@ def settle_labels(rows: list[Row], source: Source, specific: bool) -> list[Row]:
     for row in rows:
         row.values["typed_label"] = row.values.get("label", "")
     selected = select(rows, source.where)
+    exclude(len(rows) - len(selected), "images that --where does not select")
     rename(rows, source.map)  # all rows, since it may name a label that --where leaves out
     rows = selected
     rows = leave_out(rows, lambda row: fold(row.values.get("label", "")) in UNKNOWN, "whose label is unknown")

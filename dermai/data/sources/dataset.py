@@ -16,6 +16,7 @@ from dermai.data.images import decode
 from dermai.data.seen import thumbnail
 from dermai.data.sources.archives import Entry
 from dermai.data.sources.columns import Row
+from dermai.data.sources.exclusions import exclude
 from dermai.data.sources.folders import PARTS
 from dermai.data.sources.label_tables import HEADERS
 from dermai.data.sources.reading import GENERATED_LESIONS, Labelled, read_labels
@@ -70,7 +71,7 @@ def check_images(labelled: Labelled) -> Dataset:
     problems = [result for result in results if isinstance(result, str)]
     inspected = [result for result in results if isinstance(result, Inspected)]
     if masks := [item.row.files[0].path for item in inspected if item.is_mask]:
-        notice(f"Left out {len(masks):,} black-and-white masks, which are no photos: {some_of(masks, 3)}.")
+        exclude(len(masks), "black-and-white masks, which are no photos", f": {some_of(masks, 3)}")
     photos = [item for item in inspected if not item.is_mask]
     rows = [item.row for item in photos]
     problems += _conflicts(rows)

@@ -12,6 +12,7 @@ from dermai.console import notice
 from dermai.data.diagnoses import NO_LESION, code, fold, meaning
 from dermai.data.sources.archives import TABLE_SUFFIXES, Entry, file_entry, neighbours
 from dermai.data.sources.columns import Row, Table, interpret, question
+from dermai.data.sources.exclusions import exclude
 from dermai.data.sources.folders import part_in, rows_from_folders
 from dermai.data.sources.label_tables import NotATable, header_key, read_sheets
 from dermai.data.sources.photos import Photos, stem
@@ -40,10 +41,10 @@ def labelled_rows(entries: Sequence[Entry], photos: Photos, source: Source) -> l
     for table in tables:
         _add_columns(rows, table)
     if any(stem(PurePosixPath(row.values["image_id"])) == fold(NO_LESION) for row in rows):
-        notice(f"Left out {NO_LESION}, which shows no lesion.")
+        exclude(1, "image that shows no lesion", f": {NO_LESION}")
     used = {stem(entry.path) for row in rows for entry in row.files}
     if unused := [entry.path for entry in photos.entries if stem(entry.path) not in used]:
-        notice(f"Left out {len(unused)} image files that have no label, such as {unused[0]}.")
+        exclude(len(unused), "image files that have no label", f", such as {unused[0]}")
     return [row for row in rows if stem(PurePosixPath(row.values["image_id"])) != fold(NO_LESION)]
 
 
