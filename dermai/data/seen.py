@@ -23,7 +23,7 @@ COARSE = 12
 CANDIDATES = 3
 ANGLES = range(0, 360, 10)
 CROPS = [(zoom, (0.0, 0.0)) for zoom in (1.0, 1.06, 1.12)]
-CROPS += [(1.06, shift) for shift in product((-0.06, 0.06), repeat=2)]
+CROPS += [(1.06, (right, down)) for right, down in product((-0.06, 0.06), repeat=2)]
 """The zoom and shift of the crops that are tried: around the centre, and towards each corner."""
 BLACK = 12
 SAME_DETAIL = 0.9  # the correlation of fine detail; different HAM10000 lesions reach 0.88, and most copies 0.98
