@@ -82,6 +82,7 @@ def test_a_timm_model_gives_timms_own_features_and_predicts_without_pytorch(tmp_
     with_timm = "uv", "run", "--project", REPOSITORY, "--isolated", "--extra", "timm"
     workspace.dermai("init", "--data", "generated", "--backbone", f"timm/{name}")
     workspace.set({"data.generated_lesions": 80, "train.depths": "last", "train.pooling": "mean", "train.views": 0})
+    workspace.set({"train.framing": "centre", "train.white_balance": False})  # timm gets the photo as it is
     workspace.run(*with_timm, "dvc", "repro")
     np.save(workspace.root / "photo.npy", load_sample_image("flower.jpg")[100:324, 200:424])
     workspace.run(*with_timm, "python", "-c", TIMM_FEATURES, name)

@@ -1,6 +1,6 @@
 # dermai init --preset best && dvc repro
-# Four frozen backbones and one fine-tuned, from Hugging Face. About 100 minutes on two cores with bfloat16;
-# test balanced accuracy 0.835. See docs/results.md.
+# Four frozen backbones and one fine-tuned, from Hugging Face. Expect over an hour and a half on two cores.
+# See docs/results.md.
 preset: best
 data: {source: ham10000}
 split: {folds: 5}

@@ -1,5 +1,6 @@
 # dermai init --preset quick --data SOURCE && dvc repro
-# One frozen backbone with one head, for your own images. `--backbone NAME` picks another. See docs/results.md.
+# One frozen backbone with one head, for your own images. `--backbone NAME` picks another.
+# On HAM10000, 5 minutes on two cores with bfloat16, and a test balanced accuracy of 0.769. See docs/results.md.
 preset: quick
 data: {source: ham10000}
 split: {folds: 5}
