@@ -135,7 +135,7 @@ def test_the_mlflow_ui_opens_on_the_ranked_runs(served, page):
         expect(page.get_by_role("columnheader").filter(has_text="val_balanced").first).to_be_in_viewport(timeout=60_000)
         tops = {name: page.get_by_role("link", name=name, exact=True).first.bounding_box()["y"] for name in board.index}
         assert board[sorted(tops, key=tops.get)].is_monotonic_decreasing
-        model_id = workspace.client.get_model_version_by_alias("dermai", "champion").source.removeprefix("models:/")
+        model_id = workspace.client.get_model_version("dermai", "1").source.removeprefix("models:/")
         refusal = httpx.delete(f"{url}/ajax-api/2.0/mlflow/logged-models/{model_id}")
         assert (refusal.status_code, "dermai version" in refusal.text) == (400, True)
 

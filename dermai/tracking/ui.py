@@ -25,6 +25,7 @@ def save_ranking_view(client: MlflowClient) -> None:
         "orderByKey": f"metrics.`{SHOWN_METRICS[0]}`",
         "orderByAsc": False,
         "selectedColumns": [*(f"metrics.`{name}`" for name in SHOWN_METRICS), "tags.`family`"],
+        "columnWidths": {f"metrics.`{SHOWN_METRICS[0]}`": 200},
         "runsHiddenMode": "SHOW_ALL",
     }
     experiment = client.get_experiment(experiment_id(client, EXPERIMENT))

@@ -38,7 +38,7 @@ function classRow(answer, code) {
   const isPossible = answer.not_ruled_out.includes(code);
   const label = element("td", {}, answer.names[code]);
   if (code === answer.predicted) label.append(element("mark", {}, "answer"));
-  else if (isPossible) label.append(element("mark", {}, "possible"));
+  else if (isPossible) label.append(element("mark", {}, "keep in mind"));
   if (answer.malignant.includes(code)) label.append(element("mark", {className: "malignant"}, "malignant"));
   const value = answer.probabilities[code];
   const className = code === answer.predicted ? "answer" : isPossible ? "" : "ruled-out";
