@@ -11,8 +11,8 @@ from dermai.inference.predictor import StoredModel
 from dermai.inference.saved import ADAPTED, Locator, SavedModel
 from dermai.tracking.details import display_tags, log_dataset
 from dermai.tracking.models import Bundle, log_model, register_version
-from dermai.tracking.registry import CURRENT, aliased, registered_name
-from dermai.tracking.runs import MODEL_ID, Experiment, log
+from dermai.tracking.registry import CURRENT, MODEL_ID, aliased, registered_name
+from dermai.tracking.runs import Experiment, log
 from dermai.tracking.store import EXPERIMENT
 from dermai.workspace.paths import find_root
 

@@ -17,12 +17,13 @@ from mlflow.exceptions import MlflowException
 from dermai.errors import InputError
 from dermai.files import read_json
 from dermai.inference.saved import MODEL_FILE, DamagedModel, SavedModel, is_intact, read_model
-from dermai.tracking.runs import MODEL_ID
 from dermai.workspace.paths import user_cache
 
 CHAMPION_MODEL, CHAMPION = "dermai", "champion"
 CURRENT = "current"
 """The alias of the version that the workspace's last `dvc repro` gave."""
+MODEL_ID = "dermai.model_id"
+"""The tag by which a run names its logged model."""
 BUNDLE = "data/model"
 MEMBERS_FILE = "members.json"
 VALIDATION_FILE = "validation.csv"

@@ -19,8 +19,8 @@ from dermai.files import file_digest, read_json, value_digest
 from dermai.inference.saved import ADAPTED, SavedModel, locator, read_model
 from dermai.tracking.details import annotate_logged_model, display_tags, log_dataset
 from dermai.tracking.models import Bundle, log_model, register_version, restore_files
-from dermai.tracking.registry import CURRENT, current_models, registered_name
-from dermai.tracking.runs import MODEL_ID, Experiment, log
+from dermai.tracking.registry import CURRENT, MODEL_ID, current_models, registered_name
+from dermai.tracking.runs import Experiment, log
 from dermai.tracking.store import EXPERIMENT, git_value
 from dermai.tracking.ui import save_ranking_view
 from dermai.training.timing import training_seconds

@@ -16,7 +16,6 @@ from dermai.tracking.store import experiment_id
 KEY = "dermai.key"
 """The hash of what a run stands for. It is set last, so a run without it is half written."""
 PENDING = "dermai.pending"
-MODEL_ID = "dermai.model_id"
 
 
 class Experiment:

@@ -180,6 +180,7 @@ window.onpagehide = () => {
   const finished = entries.map(({name, lesion, answer, error}) => (
     {name, lesion, answer, error: answer ? null : error || "the page was left before it was answered"}
   ));
+  sessionStorage.removeItem(STORED);  // if the list is too long to store, an older one must not come back
   sessionStorage.setItem(STORED, JSON.stringify(finished));
 };
 
