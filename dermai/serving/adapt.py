@@ -24,7 +24,7 @@ from dermai.inference.saved import locator
 from dermai.report.display import TITLES, Table, number
 from dermai.serving.export import check_is_empty, export_model
 from dermai.serving.outside import find_seen, sensitivity_floor
-from dermai.workspace.paths import TRACKING_SERVER, find_root
+from dermai.workspace.paths import has_store
 
 FEWEST_IMAGES = 30
 MOST_IMAGES = 5000
@@ -39,8 +39,7 @@ def adapt_model(parent: Predictor, source: Source, name: str | None, sensitivity
         raise InputError(f"--name {name!r} must be at most 60 small letters, digits, hyphens and underscores.")
     if sensitivity is not None and not 0 < sensitivity <= 1:
         raise InputError("--sensitivity must be above 0 and at most 1, as in 0.9.")
-    has_store = bool(TRACKING_SERVER or find_root())
-    if has_store:
+    if has_store():
         from dermai.tracking.adapted import check_name_is_free, register_adapted
         from dermai.tracking.store import writing
 
@@ -57,7 +56,7 @@ def adapt_model(parent: Predictor, source: Source, name: str | None, sensitivity
         else:
             adapted = reset_operating_point(parent.model, images, name, folder, sensitivity)
         folders = [folder, *parent.stored.folders]
-        if has_store:
+        if has_store():
             with writing() as client:
                 version = register_adapted(client, adapted.model, parent.stored, locator(folders), adapted.held_out)
         else:

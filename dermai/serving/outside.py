@@ -24,7 +24,7 @@ from dermai.inference.answer import GENERATED
 from dermai.inference.novelty import FALSE_ALARMS
 from dermai.inference.predictor import Predictor, all_readable
 from dermai.report.outside import check_report_folder, write_outside_report
-from dermai.workspace.paths import TRACKING_SERVER, find_root
+from dermai.workspace.paths import find_root, has_store
 
 USUAL_FLOOR = 0.6
 NAMED_IMAGES = 20
@@ -108,7 +108,7 @@ def find_seen(predictor: Predictor, dataset: Dataset) -> Recognised:
 
 def _keep(predictor: Predictor, data_digest: str, result: dict[str, Any]) -> None:
     """A store that cannot be written must not cost the result."""
-    if TRACKING_SERVER or find_root():
+    if has_store():
         from dermai.tracking.evaluations import log_evaluation  # without a store, nobody pays for importing MLflow
         from dermai.tracking.store import writing
 

@@ -72,17 +72,20 @@ def aliased(client: MlflowClient, name: str, alias: str) -> Registered | None:
         raise
 
 
-def current_models(client: MlflowClient) -> dict[str, Registered]:
+def _holders(client: MlflowClient, alias: str) -> list[Registered]:
+    """The versions that have this alias, among all `dermai-<model>`."""
     models = client.search_registered_models(f"name LIKE '{registered_name('%')}'", max_results=1000)
-    found = {model.name: aliased(client, model.name, CURRENT) for model in models}
-    return {name.removeprefix(registered_name("")): item for name, item in found.items() if item}
+    found = (aliased(client, model.name, alias) for model in models if alias in model.aliases)
+    return [item for item in found if item]
+
+
+def current_models(client: MlflowClient) -> dict[str, Registered]:
+    return {item.version.name.removeprefix(registered_name("")): item for item in _holders(client, CURRENT)}
 
 
 def misplaced_champions(client: MlflowClient) -> list[Registered]:
     """The versions of `dermai-<model>` that were given the alias `champion`, which belongs on `dermai`."""
-    models = client.search_registered_models(f"name LIKE '{registered_name('%')}'", max_results=1000)
-    found = (aliased(client, model.name, CHAMPION) for model in models if CHAMPION in model.aliases)
-    return [item for item in found if item]
+    return _holders(client, CHAMPION)
 
 
 def _check_no_rival(client: MlflowClient, champion: Registered | None) -> None:

@@ -33,10 +33,6 @@ _PATH_COLUMNS = {
 }
 
 
-def has_store() -> bool:
-    return bool(TRACKING_SERVER or find_root())
-
-
 def locked() -> AbstractContextManager[Any]:
     """One writer at a time among the processes of a workspace."""
     root = find_root()

@@ -73,6 +73,11 @@ def require_root() -> Path:
     return root
 
 
+def has_store() -> bool:
+    """Whether there is an MLflow store to write to. Asking does not import MLflow."""
+    return bool(TRACKING_SERVER or find_root())
+
+
 def is_temporary_copy() -> bool:
     """Whether this stage runs for `dvc exp run --temp` or `--queue`, whose results are not the workspace's."""
     return require_root().resolve() != Path.cwd()
