@@ -64,6 +64,8 @@ class Architecture:
     """By how much a ResNet's blocks widen their output."""
     patch: int = 1
     min_size: int = 32
+    gains_from_int8: bool = True
+    """A network that spends its time in depthwise convolutions gains too little."""
 
     @property
     def is_transformer(self) -> bool:
@@ -82,6 +84,7 @@ def _efficientnet(number: int, revision: str, cost: Cost) -> Architecture:
         taps=(*(f"block{stage}a_expand_activation" for stage in (3, 4, 6)), "top_activation"),
         cost=cost,
         application=f"EfficientNetB{number}",
+        gains_from_int8=False,
         hub=HubWeights(f"timm/tf_efficientnet_b{number}.ns_jft_in1k", revision),
     )
 
@@ -91,13 +94,10 @@ def _resnet(hub: HubWeights, blocks: tuple[int, ...], expansion: int, cost: Cost
     return Architecture(family="resnet", taps=taps, cost=cost, hub=hub, blocks=blocks, expansion=expansion)
 
 
-def _dinov2(hub: HubWeights, width: int, cost: Cost) -> Architecture:
-    return Architecture(
-        family="dinov2", taps=_TRANSFORMER_TAPS, cost=cost, hub=hub, blocks=(12,), width=width, patch=14
-    )
+def _dinov2(hub: HubWeights, width: int, cost: Cost, blocks: int = 12) -> Architecture:
+    taps = tuple(f"patches{quarter * blocks // 4}" for quarter in (1, 2, 3, 4))
+    return Architecture(family="dinov2", taps=taps, cost=cost, hub=hub, blocks=(blocks,), width=width, patch=14)
 
-
-_TRANSFORMER_TAPS = ("patches3", "patches6", "patches9", "patches12")
 
 ARCHITECTURES = {
     "resnet101": Architecture(
@@ -114,6 +114,7 @@ ARCHITECTURES = {
         taps=("conv_pw_3_relu", "conv_pw_5_relu", "conv_pw_11_relu", "conv_pw_13_relu"),
         cost=Cost(1.1, 13, 1920),
         application="MobileNet",
+        gains_from_int8=False,
     ),
     "nasnet_mobile": Architecture(
         family="application",
@@ -121,6 +122,7 @@ ARCHITECTURES = {
         taps=("reduction_concat_stem_1", "normal_concat_3", "normal_concat_8", "output"),
         cost=Cost(1.1, 17, 1892),
         application="NASNetMobile",
+        gains_from_int8=False,
     ),
     "densenet201": Architecture(
         family="densenet",
@@ -181,10 +183,16 @@ ARCHITECTURES = {
         width=768,
         cost=Cost(46.3, 343, 6144),
     ),
+    "dinov2_large": _dinov2(
+        HubWeights("facebook/dinov2-large", "47b73eefe95e8d44ec3623f8890bd894b6ea2d6c"),
+        width=1024,
+        cost=Cost(162.0, 1214, 8192),
+        blocks=24,
+    ),
     "vit_base": Architecture(
         family="vit",
         scaling=SYMMETRIC,
-        taps=_TRANSFORMER_TAPS,
+        taps=("patches3", "patches6", "patches9", "patches12"),
         cost=Cost(35.1, 343, 6144),
         hub=HubWeights("google/vit-base-patch16-224", "3f49326eb077187dfe1c2a2bb15fbd74e6ab91e3"),
         blocks=(12,),
@@ -204,9 +212,9 @@ _GUESSED_COST = Cost(12.3, 86, 3072)  # an imported trunk is estimated as if it 
 def find_architecture(name: str) -> Architecture:
     """A row of the table, `timm/NAME`, or the path of an ONNX file."""
     if name.lower().endswith(".onnx"):
-        return Architecture(family="onnx", cost=_GUESSED_COST, min_size=16)
+        return Architecture(family="onnx", cost=_GUESSED_COST, min_size=16, gains_from_int8=False)
     if name.startswith(TIMM_PREFIX):
-        return Architecture(family="timm", cost=_GUESSED_COST)
+        return Architecture(family="timm", cost=_GUESSED_COST, gains_from_int8=False)
     if name not in ARCHITECTURES:
         raise ValueError(f"architecture {name!r} is not one of {', '.join(ARCHITECTURES)}, timm/NAME or FILE.onnx")
     return ARCHITECTURES[name]

@@ -96,6 +96,7 @@ class Train(Section):
     pooling: Literal["mean", "moments"] = "mean"
     framing: Literal["centre", "lesion"] = "centre"
     white_balance: bool = False
+    int8: bool | Literal["auto"] = False
     components: Count
     views: Annotated[int, Field(ge=0)] = 0
     view_range: Literal["narrow", "wide"] = "narrow"

@@ -33,6 +33,7 @@ train:
   white_balance: true  # give every picture the same light
   depths: all  # features from all tapped stages, or from the last
   pooling: mean  # mean, or moments: also the mean of the centre, and the deviation of the centre and the whole
+  int8: auto  # frozen: 8-bit trunks; auto: the backbones that gain, on a processor that has VNNI
   components: 64  # frozen: principal components that the head sees
   views: 256  # frozen: random views of this many images teach the head to ignore framing, light and compression
   view_range: wide  # wide: as different as other clinics' cameras; or narrow

@@ -26,4 +26,4 @@ def decide(weights: Sequence[float], probabilities: np.ndarray) -> np.ndarray:
 
 
 def not_ruled_out(thresholds: Sequence[float], probabilities: np.ndarray, predicted: np.ndarray) -> np.ndarray:
-    return (probabilities >= thresholds) | np.eye(len(thresholds), dtype=bool)[predicted]
+    return (probabilities >= thresholds) | (np.arange(len(thresholds)) == predicted[..., None])

@@ -10,12 +10,11 @@ import numpy as np
 from dermai.data.inputs import Photo
 from dermai.data.tables import ANSWER_COLUMNS
 from dermai.errors import InputError
-from dermai.inference.adapted import adapted_probabilities
 from dermai.inference.answer import GENERATED, NO_PICTURES, UNFAMILIAR, Answer, Pictures
-from dermai.inference.decision import calibrate, decide, not_ruled_out
+from dermai.inference.combining import combine, is_unfamiliar, label_and_set, member_probabilities, read_local_heads
 from dermai.inference.extraction import Extracted, Extractor
 from dermai.inference.heatmaps import heat_map, overlay, place_on_photo
-from dermai.inference.quality import ADVICE, reason_unusable
+from dermai.inference.quality import ADVICE, screen
 from dermai.inference.rules import find_rule
 from dermai.inference.runtime import Session
 from dermai.inference.saved import Part, SavedModel, locator
@@ -55,9 +54,7 @@ class Predictor:
         self._rule = find_rule(self._trained.rule or "voting")
         heads = sorted({part.head for _, network in self.model.networks for part in network.parts})
         self._heads = dict(zip(heads, map_images(self._open_head, heads), strict=True))
-        adaptations = [item.adaptation for item in self.model.lineage if item.adaptation]
-        self._local_heads = {item.head: dict(np.load(self.locate(item.head))) for item in adaptations if item.head}
-        self.novelty_limit = max((item.novelty_limit for item in adaptations), default=1.0)
+        self._local_heads = read_local_heads(self.model, self.locate)
 
     def _open_head(self, name: str) -> Session:
         session = Session(self.locate(name))
@@ -109,22 +106,11 @@ class Predictor:
             features = {key: np.concatenate([item.features[part.trunk][key] for item in batch]) for key in head.inputs}
             return head.run(["logits"], **features)["logits"]
 
-        members = []
-        for member, network in self.model.networks:
-            by_fold = np.concatenate([logits(part) for part in network.parts], axis=1)
-            members.append(calibrate(member.calibration, by_fold[:, folds]))
-        return np.stack(members, axis=1)
+        return member_probabilities(self.model, logits, folds)
 
     def combine(self, members: np.ndarray, batch: Sequence[Extracted]) -> np.ndarray:
         """From `member_probabilities` to the model's own, images x classes."""
-        trained = self._trained
-        probabilities = members[:, 0]
-        if trained.rule:
-            probabilities = calibrate(trained.calibration, self._rule.logits(trained.rule_parameters, members))
-        for adapted in reversed(self.model.lineage[:-1]):
-            head = self._local_heads.get(adapted.adaptation.head or "") if adapted.adaptation else None
-            probabilities = adapted_probabilities(adapted, probabilities, head, self.embeddings(batch))
-        return probabilities
+        return combine(self.model, members, lambda: self.embeddings(batch), self._local_heads)
 
     def answers(self, batch: Sequence[Extracted]) -> list[Answer]:
         members = self.member_probabilities(batch)
@@ -143,18 +129,16 @@ class Predictor:
 
     def _flags(self, item: Extracted) -> tuple[bool, str]:
         """Whether the picture is unfamiliar, and why it is unusable."""
-        unfamiliar = item.is_blank or not item.novelty <= self.novelty_limit
+        novelty = np.asarray(item.novelty)
+        is_blank = np.asarray(item.is_blank)
+        unfamiliar = bool(is_unfamiliar(self.model, novelty, is_blank))
         if not (item.quality and self.model.screening):
             return unfamiliar, ""
-        return unfamiliar, "no lesion" if item.is_blank else reason_unusable(
-            item.quality, item.novelty, self.model.screening
-        )
+        checks = screen(item.quality, novelty, is_blank, self.model.screening)
+        return unfamiliar, next((reason for reason, applies in checks if applies), "")
 
     def _conclude(self, probabilities: np.ndarray, unfamiliar: bool, unusable: str) -> Answer:
-        predicted = decide(self.model.decision_weights, probabilities)
-        kept = not_ruled_out(self.model.set_thresholds, probabilities, predicted)
-        if self.model.screening and (unfamiliar or unusable):  # the thresholds hold only for pictures like validation's
-            kept[:] = True
+        predicted, kept = label_and_set(self.model, probabilities, np.asarray(unfamiliar or bool(unusable)))
         warnings = []
         if unusable:
             warnings.append(f"This photo is unusable: {unusable}. {ADVICE[unusable]}")

@@ -1,6 +1,6 @@
 """Recognises photos that no answer should rest on, and names the reason."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import cv2
 import numpy as np
@@ -10,6 +10,11 @@ from dermai.inference.framing import ON_LESION, Outline
 from dermai.inference.saved import Screening
 
 MEASURED_SIZE = 224
+BLUR_DEVIATIONS = (0.8, 1.6, 3.2)
+RIM = 13  # the side of the square by which the lit field is eroded
+CONTRAST_QUANTILE = 0.95
+SURE_LOGIT = 2
+FILLED_SHARE = 0.93
 USUAL_LIMITS = Screening(
     framing=ON_LESION, min_side=112, min_sharpness=0.51, min_lesion_logit=1.0, max_cut=0.85, max_novelty=2.5
 )
@@ -40,18 +45,20 @@ def measure_quality(pixels: np.ndarray, outline: Outline) -> Quality:
     return Quality(side, _sharpness(pixels, outline), float(outline.logits.max()), _cut(outline))
 
 
-def reason_unusable(quality: Quality, novelty: float, limits: Screening) -> str:
-    """The first reason that applies, or nothing. A small or blurred photo looks foreign too, so those come first."""
-    has_lesion = quality.lesion_logit >= limits.min_lesion_logit
-    if quality.side < limits.min_side:
-        return "too small"
-    if has_lesion and quality.sharpness < limits.min_sharpness:
-        return "blurred"
-    if not novelty <= limits.max_novelty:
-        return "not dermoscopy"
-    if not has_lesion:
-        return "no lesion"
-    return "lesion cut by the frame" if quality.cut > limits.max_cut else ""
+def screen(quality: Quality, novelty: np.ndarray, is_blank: np.ndarray, limits: Screening) -> list[tuple[str, Any]]:
+    """Each reason why a photo may be unusable, and whether it applies. The first that does is named.
+
+    A small or blurred photo looks foreign too, so those come before `not dermoscopy`.
+    """
+    has_lesion = np.greater_equal(quality.lesion_logit, limits.min_lesion_logit)
+    return [
+        ("no lesion", is_blank),
+        ("too small", quality.side < limits.min_side),
+        ("blurred", has_lesion & (quality.sharpness < limits.min_sharpness)),
+        ("not dermoscopy", ~(novelty <= limits.max_novelty)),
+        ("no lesion", ~has_lesion),
+        ("lesion cut by the frame", quality.cut > limits.max_cut),
+    ]
 
 
 def fit_screening(qualities: list[Quality], limits: Screening = USUAL_LIMITS) -> Screening:
@@ -71,13 +78,13 @@ def _sharpness(pixels: np.ndarray, outline: Outline) -> float:
     """The contrast of fine structures over that of coarse ones. Blur lowers it; a faint lesion does not."""
     size = min(MEASURED_SIZE, *pixels.shape[:2])
     grey = cv2.cvtColor(model_input(pixels, size), cv2.COLOR_RGB2GRAY).astype(np.float32)
-    fine, middle, coarse = (cv2.GaussianBlur(grey, (0, 0), deviation)[::2, ::2] for deviation in (0.8, 1.6, 3.2))
+    fine, middle, coarse = (cv2.GaussianBlur(grey, (0, 0), deviation)[::2, ::2] for deviation in BLUR_DEVIATIONS)
     # The rim of the lit field is an edge of the lens, and says nothing of the focus.
-    inside = cv2.erode(model_input(outline.field, len(fine)), np.ones((13, 13), np.uint8)) > 0
+    inside = cv2.erode(model_input(outline.field, len(fine)), np.ones((RIM, RIM), np.uint8)) > 0
     if not inside.any():
         return 1.0
-    fine_contrast = np.quantile(np.abs(fine - middle)[inside], 0.95)
-    coarse_contrast = np.quantile(np.abs(middle - coarse)[inside], 0.95)
+    fine_contrast = np.quantile(np.abs(fine - middle)[inside], CONTRAST_QUANTILE)
+    coarse_contrast = np.quantile(np.abs(middle - coarse)[inside], CONTRAST_QUANTILE)
     return float(fine_contrast / (coarse_contrast + 1e-6))
 
 
@@ -90,7 +97,7 @@ def _cut(outline: Outline) -> float:
     if outline.lesion.any() and min(outline.lesion.shape) > 2:
         for turns in range(4):
             widths = np.rot90(outline.lesion, turns).sum(1)
-            is_sure = np.rot90(outline.logits, turns)[1].max() > 2
-            if is_sure and np.flatnonzero(widths).max() < 0.93 * len(widths):
+            is_sure = np.rot90(outline.logits, turns)[1].max() > SURE_LOGIT
+            if is_sure and np.flatnonzero(widths).max() < FILLED_SHARE * len(widths):
                 cuts.append(widths[1] / widths.max())
     return float(max(cuts))

@@ -8,6 +8,7 @@ from threading import Lock
 from typing import Any
 
 import numpy as np
+from numpy._core._multiarray_umath import __cpu_features__
 
 from dermai.errors import InputError
 from dermai.inference.saved import HALF_MARK, Locator, Network, probe_input
@@ -22,6 +23,7 @@ _CORE = openvino.Core()
 HAS_BFLOAT16 = (
     "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and os.environ.get("DERMAI_BFLOAT16") != "0"
 )
+HAS_VNNI = any(__cpu_features__.get(name) for name in ("AVX512VNNI", "AVXVNNI"))
 # An image on each core keeps the cores busier than a shared batch.
 _THREADS = {"NUM_STREAMS": WORKERS, "INFERENCE_NUM_THREADS": CORES, "ENABLE_CPU_PINNING": False}
 

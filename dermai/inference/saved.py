@@ -21,6 +21,8 @@ OUTPUTS = ("pooled", "cells")
 """What a trunk gives its heads."""
 HALF_MARK = "bfloat16"
 """In the metadata of a trunk's ONNX file if its heads learned from features in that precision."""
+INT8_MARK = "int8"
+"""In the metadata of a quantised trunk's ONNX file."""
 
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][\w.-]*$")]
 Locator = Callable[[str], Path]

@@ -14,8 +14,12 @@ from dermai.inference.saved import OUTPUTS, probe_input
 from dermai.networks.framework import HAS_GPU, keras, ops
 from dermai.networks.imported import imported_trunk
 from dermai.networks.onnx_graph import to_onnx
-from dermai.networks.precision import runs_in_half
+from dermai.networks.precision import runs_in_half, runs_in_int8
+from dermai.networks.quantisation import quantise
+from dermai.data.clutter import cluttered_inputs
 from dermai.networks.trunk import build_trunk
+
+CALIBRATION_PICTURES = 16
 
 Extractor = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From model inputs, images x size x size x 3, to a trunk's `OUTPUTS`."""
@@ -37,9 +41,18 @@ class ExportedTrunk:
 
 
 def frozen_trunk(settings: Backbone) -> ExportedTrunk:
-    if not settings.catalogue_row.is_imported:
-        return export_trunk(build_trunk(settings), settings)
-    content = imported_trunk(settings, runs_in_half(settings))
+    """A trunk is quantised before it sees an image, since a head must learn from the very features it will get."""
+    if settings.catalogue_row.is_imported:
+        trunk = _as_it_runs(imported_trunk(settings, runs_in_half(settings)), settings)
+    else:
+        trunk = export_trunk(build_trunk(settings), settings)
+    if not runs_in_int8(settings):
+        return trunk
+    return _as_it_runs(quantise(trunk.content, cluttered_inputs(settings.input_size, CALIBRATION_PICTURES)), settings)
+
+
+def _as_it_runs(content: bytes, settings: Backbone) -> ExportedTrunk:
+    """For a trunk that Keras has no model of."""
     return ExportedTrunk(content, Session(content, exact=True).run(OUTPUTS, input=probe_input(settings.input_size)))
 
 

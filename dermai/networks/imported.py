@@ -24,7 +24,8 @@ from dermai.files import value_digest
 from dermai.inference.runtime import TOLERANCE, Session, relative_gap
 from dermai.inference.saved import HALF_MARK, is_intact, probe_input, store
 from dermai.networks.framework import keras
-from dermai.networks.onnx_graph import Graph, Value, add_layers, finish
+from dermai.networks.graph import Graph, Value
+from dermai.networks.onnx_graph import add_layers, finish
 from dermai.networks.pooling import trunk_outputs
 from dermai.workspace.paths import user_cache
 from dermai.workspace.stamps import code_stamp, local_weights, weights_stamp

@@ -14,42 +14,10 @@ from onnx import TensorProto, helper, numpy_helper
 from dermai.errors import InputError
 from dermai.inference.saved import HALF_MARK
 from dermai.networks.framework import keras, ops
+from dermai.networks.graph import IR_VERSION, OPSET, Graph, Value
 from dermai.networks.pooling import FLOOR
 
-OPSET = 20
 _ACTIVATIONS = {"relu": "Relu", "gelu": "Gelu", "sigmoid": "Sigmoid", "tanh": "Tanh", "exponential": "Exp"}
-
-
-@dataclass(frozen=True)
-class Value:
-    name: str
-    channels_first: bool = False
-    """ONNX convolves with channels first. A map stays so until a layer needs Keras's order."""
-
-
-class Graph:
-    def __init__(self) -> None:
-        self.nodes: list[Any] = []
-        self.constants: list[Any] = []
-
-    def add(self, operator: str, *inputs: Any, **attributes: Any) -> str:
-        """Inputs are the names of earlier nodes, or arrays."""
-        names = [item if isinstance(item, str) else self._constant(item) for item in inputs]
-        output = f"n{len(self.nodes)}"
-        self.nodes.append(helper.make_node(operator, names, [output], **attributes))
-        return output
-
-    def _constant(self, value: Any) -> str:
-        array = np.asarray(value) if isinstance(value, list | float) else ops.convert_to_numpy(value)
-        name = f"c{len(self.constants)}"
-        self.constants.append(numpy_helper.from_array(array.astype("i8" if array.dtype.kind == "i" else "f4"), name))
-        return name
-
-    def first(self, value: Value) -> str:
-        return value.name if value.channels_first else self.add("Transpose", value.name, perm=[0, 3, 1, 2])
-
-    def last(self, value: Value) -> str:
-        return self.add("Transpose", value.name, perm=[0, 2, 3, 1]) if value.channels_first else value.name
 
 
 def to_onnx(model: Any, half: bool = False) -> bytes:
@@ -74,7 +42,7 @@ def add_layers(graph: Graph, model: Any, values: dict[int, Value]) -> None:
         inputs = [values[id(tensor)] for tensor in keras.tree.flatten(layer.input)]
         values[id(layer.output)] = _CONVERTERS[kind](graph, layer, *inputs)
     for name, tensor in model.output.items():
-        graph.nodes.append(helper.make_node("Identity", [graph.last(values[id(tensor)])], [name]))
+        graph.name(graph.last(values[id(tensor)]), name)
 
 
 def finish(graph: Graph, input_shapes: dict[str, tuple[int, ...]], outputs: dict[str, Any]) -> Any:
@@ -84,7 +52,7 @@ def finish(graph: Graph, input_shapes: dict[str, tuple[int, ...]], outputs: dict
     fed = [describe(name, shape) for name, shape in input_shapes.items()]
     given = [describe(name, tensor.shape[1:]) for name, tensor in outputs.items()]
     whole = helper.make_graph(graph.nodes, "dermai", fed, given, graph.constants)
-    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=9)
+    return helper.make_model(whole, opset_imports=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION)
 
 
 def _activate(graph: Graph, layer: Any, x: str) -> str:

@@ -1,4 +1,4 @@
-"""Half precision, where the hardware is faster in it. Weights always stay in full precision."""
+"""Chooses the precision that a trunk computes in, by what the hardware is faster in."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -6,7 +6,7 @@ from typing import Any
 
 from dermai.catalogue import Architecture
 from dermai.config import Backbone
-from dermai.inference.runtime import HAS_BFLOAT16
+from dermai.inference.runtime import HAS_BFLOAT16, HAS_VNNI
 from dermai.networks.framework import FUSES_BFLOAT16, HAS_GPU
 from dermai.networks.pooling import Moments
 
@@ -14,6 +14,13 @@ from dermai.networks.pooling import Moments
 def runs_in_half(settings: Backbone) -> bool:
     """Random weights stay in full precision, since they amplify rounding errors."""
     return HAS_BFLOAT16 and not HAS_GPU and settings.weights != "random"
+
+
+def runs_in_int8(settings: Backbone) -> bool:
+    """With `auto`, wherever it is faster. Random weights are left alone, as for half precision."""
+    if settings.int8 != "auto":
+        return settings.int8
+    return HAS_VNNI and not HAS_GPU and settings.catalogue_row.gains_from_int8 and settings.weights != "random"
 
 
 def training_precision(architecture: Architecture) -> str:

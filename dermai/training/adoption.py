@@ -17,6 +17,7 @@ LATER_SETTINGS = {
     "framing",
     "white_balance",
     "view_range",
+    "int8",
     "kernel_share",
     "source_weight_power",
 }

@@ -15,25 +15,12 @@ train:
   learning_rate: 0.002
   weight_decay: 1.0
 backbones:
-  dinov2_small: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  efficientnetv2_s: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  convnext_tiny: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  dinov2_base: {weights: hub, input_size: 224, heads: [tl, aetl]}
-  dinov2_tuned:
-    architecture: dinov2_small
-    weights: hub
-    input_size: 224
-    mode: finetune
-    stages: 3
-    folds: 1
-    warm_start: true
-    fresh_views: true
-    epochs: 8
-    batch_size: 32
-    learning_rate: 0.0005
-    trunk_rate: 0.0025
-ensembles:
-  frozen: {rule: voting, members: [aetl-dinov2_small, tl-efficientnetv2_s, aetl-convnext_tiny, aetl-dinov2_base]}
+  dinov2_small: {weights: hub, input_size: 224, views: 2048}
+  efficientnetv2_s: {weights: hub, input_size: 288}
+  convnext_tiny: {weights: hub, input_size: 256}
+  dinov2_base: {weights: hub, input_size: 224, framing: centre}
+  dinov2_large: {weights: hub, input_size: 224}
+ensembles: {}
 tune: {trials: 100}
 decision: {prior_power: 0.65, critical_sensitivity: 0.82}
 studies:
