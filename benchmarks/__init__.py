@@ -1,1 +1,1 @@
-"""Times DermAI against plain Keras and timm. See README.md in this folder."""
+"""Times DermAI against Keras, timm and ONNX Runtime. See README.md in this folder."""

@@ -8,17 +8,17 @@ import re
 from dataclasses import asdict
 from pathlib import Path
 
-from benchmarks.cluster import cluster
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Result, Row
-from benchmarks.scale import scale
-from benchmarks.works import features, fine_tuning, idle, predicting, serving, time_to_model
+from benchmarks.works.cluster import cluster
+from benchmarks.works.everyday import everyday
+from benchmarks.works.predicting import predicting, serving
+from benchmarks.works.scale import scale
+from benchmarks.works.training import features, fine_tuning, time_to_model
 from dermai.parallel import CORES
 
-WORKS = {
-    work.__name__: work for work in (time_to_model, features, fine_tuning, predicting, serving, idle, cluster, scale)
-}
-CONTENDERS = ("DermAI", "Keras", "timm")
+USUAL = (time_to_model, features, fine_tuning, predicting, serving, everyday)
+WORKS = {work.__name__: work for work in (*USUAL, cluster, scale)}
 
 
 def hardware() -> str:
@@ -29,21 +29,18 @@ def hardware() -> str:
     return f"{CORES} cores of {name[1] if name else platform.machine()} ({', '.join(units)}), {memory:.0f} GB"
 
 
-def cell(result: Result | None) -> str:
-    if result is None:
-        return ""
-    notes = [result.note] * bool(result.note) + [f"{result.gigabytes:.1f} GB"] * bool(result.gigabytes)
+def cell(result: Result) -> str:
     value = f"{result.value:.3g}" if result.value < 1000 else f"{result.value:,.0f}"
-    return f"{value} ({', '.join(notes)})" if notes else value
+    notes = ", ".join(filter(None, [result.note, result.gigabytes and f"{result.gigabytes:.1f} GB"]))
+    return f"{value} ({notes})" if notes else value
 
 
 def table(rows: list[Row]) -> str:
-    lines = [f"| Work | Unit | {' | '.join(CONTENDERS)} | Ratio | Target |", "|---" * (4 + len(CONTENDERS)) + "|"]
+    lines = ["| Work | Unit | DermAI | Peers | Ratio | Target |", "|---" * 6 + "|"]
     for row in rows:
-        cells = [cell(row.results.get(name)) for name in CONTENDERS]
-        lines.append(
-            f"| {' | '.join([row.work, row.unit, *cells, f'{row.ratio:.1f}x' if row.ratio else '', row.target])} |"
-        )
+        peers = "; ".join(f"{name} {cell(result)}" for name, result in row.results.items() if name != "DermAI")
+        ratio = f"{row.ratio:.2f}x" if row.ratio else ""
+        lines.append(f"| {' | '.join([row.work, row.unit, cell(row.results['DermAI']), peers, ratio, row.target])} |")
     heading = f"Written by `python -m benchmarks` on {hardware()}. Brackets give the largest process's peak memory."
     return "\n".join(["# Benchmark results", "", heading, "", *lines, ""])
 
@@ -51,15 +48,20 @@ def table(rows: list[Row]) -> str:
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="HAM10000, as a folder or a zip")
-    parser.add_argument("works", nargs="*", help=f"any of {', '.join(WORKS)}; by default, those not yet measured")
+    parser.add_argument(
+        "works",
+        nargs="*",
+        help=f"any of {', '.join(WORKS)}; by default, those of the first six that are not yet measured",
+    )
     parser.add_argument("--folder", type=Path, default=Path(".dermai/benchmarks"), help="for inputs and measurements")
     options = parser.parse_args()
     if unknown := set(options.works) - set(WORKS):
         parser.error(f"there is no work {min(unknown)}")
-    inputs, rows = Inputs(options.data, options.folder.resolve()), []
+    inputs = Inputs(options.data, options.folder.resolve())
+    rows = []
     for name, work in WORKS.items():
         path = inputs.folder / f"{name}.json"
-        if name in options.works or not (options.works or path.exists()):
+        if name in options.works or (work in USUAL and not options.works and not path.exists()):
             path.write_text(json.dumps([asdict(row) for row in work(inputs)]))
         for row in json.loads(path.read_text()) if path.exists() else []:
             rows.append(Row(**row | {"results": {key: Result(**value) for key, value in row["results"].items()}}))

@@ -36,13 +36,12 @@ class Row:
     unit: str
     results: dict[str, Result]
     target: str = ""
-    against: str | None = None
-    """The peer that the ratio is taken to. By default it is the faster one."""
 
     @property
     def ratio(self) -> float | None:
+        """To the faster peer."""
         ours = self.results["DermAI"].value
-        peers = [item.value for name, item in self.results.items() if name != "DermAI" and self.against in (None, name)]
+        peers = [item.value for name, item in self.results.items() if name != "DermAI"]
         return min((value / ours if self.unit == "s" else ours / value for value in peers), default=None)
 
 

@@ -14,13 +14,14 @@ import pandas as pd
 
 from dermai.config import PARAMS, Source, typed_source
 from dermai.console import notice
-from dermai.data.images import IMAGE_SUFFIXES, decode
+from dermai.data.images import IMAGE_SUFFIXES
 from dermai.data.inputs import Photo, as_photos
 from dermai.data.sources.in_memory import one_for_each, write_source
 from dermai.errors import InputError
 from dermai.files import file_digest, value_digest
-from dermai.inference.answer import Answer, Pictures
+from dermai.inference.answer import Answer
 from dermai.inference.predictor import Predictor, all_readable
+from dermai.parallel import map_images
 from dermai.serving.batch import warn_of_another_clinic
 from dermai.serving.references import find_model
 from dermai.workspace.init import init_workspace
@@ -81,8 +82,15 @@ class Model(Predictor):
     def segment(self, images: Any) -> list[np.ndarray]:
         """For each image, a mask of its size that is True on the lesion."""
         photos = as_photos(images)
-        answers = all_readable(photos, self.answer_each(photos, Pictures(mask=True)))
-        return [decode(answer.mask or b"")[..., 0] > 0 for answer in answers]
+
+        def mask_of(photo: Photo) -> np.ndarray | InputError:
+            try:
+                pixels = photo.pixels()
+            except InputError as error:
+                return error
+            return self.extractor.outline(pixels).mask(*pixels.shape[:2]) > 0
+
+        return list(all_readable(photos, map_images(mask_of, photos)))
 
     def evaluate(
         self, source: Any, labels: Any = None, lesions: Any = None, *, report: PathText | None = None, **options: Any

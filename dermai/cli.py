@@ -232,12 +232,13 @@ def adapt(
 
 
 @app.command()
-def export(folder: Annotated[Path, typer.Argument(metavar="DIR")], model: Model = None) -> None:
-    """Write a folder that predicts without the registry."""
-    from dermai.serving.export import export_model
+def export(target: Annotated[Path, typer.Argument(metavar="FILE.onnx | DIR")], model: Model = None) -> None:
+    """Write one ONNX file that runs without DermAI, or a folder that predicts without the registry."""
+    from dermai.serving.export import export_file, export_model
     from dermai.serving.references import find_model
 
-    export_model(folder, find_model(model))
+    write = export_file if target.suffix.lower() == ".onnx" else export_model
+    write(target, find_model(model))
 
 
 @app.command()

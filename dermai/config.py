@@ -21,6 +21,8 @@ Head = Literal["tl", "aetl"]
 PARAMS = Path("params.yaml")
 NAMED_SOURCES = ("generated", "ham10000", "isic2018-test")
 NAMED_WEIGHTS = ("random", "keras", "hub")
+DERIVED_SUFFIX = ".trunk.npz"
+"""Of the file that the `prepare` stage makes of a `weights: models:/...`."""
 TUNED = "tuned"
 """The name and the family of the ensemble whose members Optuna picks."""
 MIN_VALIDATION_SHARE = 0.2
@@ -134,6 +136,18 @@ class Backbone(Train):
     def catalogue_row(self) -> Architecture:
         return find_architecture(self.architecture)
 
+    @property
+    def is_derived(self) -> bool:
+        """Whether it starts from the trunk of a registered model."""
+        return self.weights.startswith("models:/") or self.weights.endswith(DERIVED_SUFFIX)
+
+    @property
+    def asks_for_int8(self) -> bool:
+        """`auto` asks for it where it gains. Random weights are left alone, since they amplify rounding errors."""
+        if self.int8 == "auto":
+            return self.catalogue_row.gains_from_int8 and self.weights != "random"
+        return self.int8
+
     @model_validator(mode="after")
     def _fits_architecture(self) -> Self:
         row = self.catalogue_row
@@ -156,12 +170,15 @@ class Backbone(Train):
         suffixes = {}  # for each source that it has, the ending of a file from there
         if row.hub or row.family == "timm":
             suffixes["hub"] = ".safetensors"
+        if self.is_derived and not row.is_imported:
+            return
         if row.application:
             suffixes["keras"] = ".h5"
         if self.weights in ("hub", "keras") and self.weights not in suffixes:
             raise ValueError(f"there are no {self.weights} weights for {self.architecture}")
         if self.weights not in NAMED_WEIGHTS and not self.weights.endswith(tuple(suffixes.values())):
-            raise ValueError(f"weights must be random, keras, hub or a file ending in {' or '.join(suffixes.values())}")
+            endings = " or ".join(suffixes.values())
+            raise ValueError(f"weights must be random, keras, hub, a models:/ URI or a file ending in {endings}")
 
 
 class Ensemble(Section):

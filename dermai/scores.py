@@ -1,4 +1,4 @@
-"""Scores of labels and of rankings, and the order of models. All other code takes them from here.
+"""Scores of labels and of rankings. All other code takes them from here.
 
 Each score is computed for many weightings of the same images at once, which is what makes the bootstrap quick.
 `weights` is resamples x images, and a score comes back with one value per resample, NaN where it is undefined.
@@ -91,8 +91,3 @@ def ranking_metrics(positive: np.ndarray, scores: np.ndarray, weights: np.ndarra
 
 def auc(positive: np.ndarray, scores: np.ndarray) -> float:
     return float(ranking_metrics(positive, scores, np.ones((1, len(scores))))["auc"][0])
-
-
-def rank_key(validation_balanced_accuracy: float, networks: int, name: str) -> tuple[float, int, str]:
-    """Sorts the best model first. A tie goes to the one with fewer networks."""
-    return -float(f"{validation_balanced_accuracy:.6g}"), networks, name  # to the digits that the leaderboard keeps

@@ -55,7 +55,7 @@ train:
   max_steps: null  # cut each epoch short, to try a recipe
   seed: 0
 
-# weights: random, keras (Keras's download), hub (Hugging Face) or the path of a file.
+# weights: random, keras (Keras's download), hub (Hugging Face), the path of a file, or models:/... for a fine-tuned trunk.
 # A row whose name is not an architecture's says `architecture:` and a name, timm/NAME or an ONNX file.
 backbones:
   resnet101: {weights: random, input_size: 48}

@@ -14,7 +14,8 @@ def ranked(workspace, monkeypatch):
     """The workspace's best and worst model."""
     monkeypatch.chdir(workspace.root)
     workspace.set({"promote.sensitivity_floor": 0.0})
-    return workspace.table("reports/leaderboard.csv")["model"].iloc[[0, -1]].tolist()
+    board = workspace.table("reports/leaderboard.csv")
+    return board["model"][0], board["model"][board["val_balanced_accuracy"].idxmin()]
 
 
 def promote(ref=None, new_data=False):

@@ -8,7 +8,7 @@ from support import SHARED, needs_shared, picture
 from dermai.data.generated import generate
 from dermai.data.images import decode
 from dermai.inference.framing import USUAL_LIGHT, Framer, trunk_input
-from dermai.inference.quality import USUAL_LIMITS, fit_screening, measure_quality, reason_unusable
+from dermai.inference.quality import USUAL_LIMITS, fit_screening, measure_quality, screen
 from dermai.inference.saved import Preprocessing, is_intact
 from dermai.inference.segmenter import PACKAGED
 
@@ -23,6 +23,10 @@ def photo(centre, radius=45, size=(480, 300), seed=0):
     texture = cv2.GaussianBlur(random.normal(0, 1, size[::-1]), (0, 0), 1.2)[..., None]
     pixels = np.where(mask[..., None], (110, 70, 55) + 90 * texture, SKIN + 12 * texture)
     return np.clip(pixels, 0, 255).astype(np.uint8), mask
+
+
+def reason_unusable(quality, novelty, limits):
+    return next((name for name, applies in screen(quality, np.asarray(novelty), np.False_, limits) if applies), "")
 
 
 def reason(pixels, novelty=0.0):

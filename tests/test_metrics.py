@@ -6,8 +6,9 @@ from sklearn import metrics
 
 from dermai.config import Evaluate
 from dermai.ensembles.scored import Predictions, Scored
-from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
+from dermai.evaluation.bootstrap import estimate, estimate_class, estimate_share, lesion_weights
 from dermai.evaluation.metrics import measure
+from dermai.evaluation.ranking import rank_models
 from dermai.evaluation.results import Results
 from dermai.evaluation.statistics import comparisons, holm, signed_rank
 from dermai.inference.decision import softmax
@@ -138,3 +139,26 @@ def test_the_calibration_error_of_a_calibrated_model_lies_well_inside_its_interv
 def test_eight_of_eight_is_not_certain():
     expected = binomtest(8, 8).proportion_ci(method="wilson")
     assert estimate_share(np.ones(100), 8) == pytest.approx({"value": 1, "low": expected.low, "high": 1}, abs=1e-4)
+
+
+def test_a_lead_within_noise_yields_to_the_better_auc_and_a_clear_lead_does_not():
+    labels = np.arange(400) % 2
+    images = pd.DataFrame({"label": labels.astype(str), "group": np.arange(400)})
+
+    def network(seed, right, separation):
+        random = np.random.default_rng(seed)
+        predicted = np.where(random.permutation(400) < right, labels, 1 - labels)
+        probabilities = softmax(random.normal(size=(400, 2)) + separation * np.eye(2)[labels])
+        held_out = Predictions(np.arange(400), probabilities, predicted)
+        return Scored(SavedModel.model_construct(classes=["0", "1"]), held_out, held_out)
+
+    roster = {"lucky": network(0, 322, 1), "behind": network(1, 260, 5), "steady": network(2, 318, 2)}
+    results = Results(roster, "val", images, Evaluate(test=False, malignant=[], resamples=200))
+    assert rank_models(results) == ["steady", "lucky", "behind"]
+
+
+def test_a_share_counts_patients_and_not_their_photos():
+    labels = np.zeros(40, int)
+    values = {"class_sensitivity": np.ones((100, 1))}
+    found = estimate_class(values, 0, labels, groups=np.arange(40) // 10)["sensitivity"]
+    assert found["low"] == pytest.approx(binomtest(4, 4).proportion_ci(method="wilson").low, abs=1e-4)

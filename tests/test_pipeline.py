@@ -18,7 +18,8 @@ def test_the_leaderboard_follows_from_the_stored_predictions(trained):
     board, split = trained.table("reports/leaderboard.csv"), trained.table("data/split.csv")
     assert list(board)[:9] == "model family accuracy balanced_accuracy precision recall macro_f1 auc kappa".split()  # noqa: SIM905
     assert set(board["model"]) == MODELS
-    assert board["val_balanced_accuracy"].is_monotonic_decreasing
+    assert board["val_rank"].tolist() == list(range(1, len(MODELS) + 1))
+    assert board["val_auc"][0] >= board["val_auc"][board["val_balanced_accuracy"].idxmax()]
     assert board["val_balanced_accuracy"].iloc[0] > 0.35
     for row in board.itertuples():
         answers = trained.table(f"reports/predictions/{row.model}.csv")

@@ -30,7 +30,7 @@ def test_the_readme_from_a_fresh_clone(tmp_path):
     with clone.server("uv", "run", "dermai", "ui") as (url, _):
         assert httpx.get(url).is_success
     board = clone.table("reports/leaderboard.csv")
-    runner_up = board[board["val_balanced_accuracy"] < board["val_balanced_accuracy"].max()]["model"].iloc[0]
+    runner_up = board["model"][1]
     follow("uv run dermai promote", runner_up)
     assert f"{board['model'][0]} is now the champion" in follow("uv run dermai promote")
     photos = clone.save_images(tmp_path / "photos", "test", 3)

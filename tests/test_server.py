@@ -128,13 +128,13 @@ def test_mlflow_models_serve(trained, image, tmp_path):
 
 def test_the_mlflow_ui_opens_on_the_ranked_runs(served, page):
     workspace = served[0]
-    board = workspace.table("reports/leaderboard.csv").set_index("model")["val_balanced_accuracy"]
+    board = workspace.table("reports/leaderboard.csv").set_index("model")["val_rank"]
     page.set_viewport_size({"width": 1400, "height": 900})
     with workspace.server("dermai", "ui") as (url, _):
         page.goto(url)
         expect(page.get_by_role("columnheader").filter(has_text="val_balanced").first).to_be_in_viewport(timeout=60_000)
         tops = {name: page.get_by_role("link", name=name, exact=True).first.bounding_box()["y"] for name in board.index}
-        assert board[sorted(tops, key=tops.get)].is_monotonic_decreasing
+        assert board[sorted(tops, key=tops.get)].is_monotonic_increasing
         model_id = workspace.client.get_model_version("dermai", "1").source.removeprefix("models:/")
         refusal = httpx.delete(f"{url}/ajax-api/2.0/mlflow/logged-models/{model_id}")
         assert (refusal.status_code, "dermai version" in refusal.text) == (400, True)

@@ -6,25 +6,19 @@ import time
 from pathlib import Path
 
 import numpy as np
-import pandas as pd
 
 from dermai.catalogue import ARCHITECTURES
 from dermai.config import Backbone
-from dermai.data.copies import COLUMNS
+from dermai.data.clutter import cluttered_inputs
 from dermai.data.images import decode, model_input
-from dermai.data.pack import Pack, write_pack
-from dermai.inference.runtime import Session
+from dermai.inference.runtime import HAS_VNNI, Session
 from dermai.inference.saved import OUTPUTS
 from dermai.networks.framework import keras
 from dermai.networks.onnx_graph import to_onnx
+from dermai.networks.quantisation import quantise
 from dermai.networks.trunk import build_trunk
-from dermai.parallel import map_images
-from dermai.training.jobs import discard, plan
-from dermai.training.runner import train
-from dermai.training.task import Task
+from dermai.parallel import map_images, single_threaded_libraries
 from dermai.workspace.presets import preset_params
-
-VALIDATION_IMAGES = 32
 
 
 def settings(**changes: object) -> Backbone:
@@ -32,34 +26,22 @@ def settings(**changes: object) -> Backbone:
 
 
 def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, float]:
-    files, rates = sorted(Path("images").iterdir()), {}
+    files = sorted(Path("images").iterdir())
+    rates = {}
     for name, count in counts.items():
         trunk = build_trunk(settings(architecture=name, weights="random" if name in random else "hub", input_size=size))
-        session = Session(to_onnx(trunk, half=True))  # as with any pretrained weights
+        content = to_onnx(trunk, half=True)  # here and below, as with any pretrained weights
+        if HAS_VNNI and ARCHITECTURES[name].gains_from_int8:
+            content = quantise(content, cluttered_inputs(size, 2))
+        session = Session(content)
         for chosen in (files[:8], files[-count:]):  # the first pass warms up
             start = time.perf_counter()
-            session.run_images(
-                OUTPUTS, np.stack(list(map_images(lambda path: model_input(decode(path.read_bytes()), size), chosen)))
-            )
+            with single_threaded_libraries():
+                pictures = map_images(lambda path: model_input(decode(path.read_bytes()), size), chosen)
+                session.run_images(OUTPUTS, np.stack(list(pictures)))
         rates[name] = count / (time.perf_counter() - start)
         keras.utils.clear_session()
     return rates
-
-
-def fine_tune(backbone: str, size: int, epochs: int, top_only: bool, images: int) -> dict[str, float]:
-    rows = pd.read_csv("labels.csv")[: images + VALIDATION_IMAGES]
-    rows = rows.assign(group=rows["lesion_id"], part="train", fold=(rows.index >= images).astype(int))
-    contents = (({"image_id": name}, Path(f"images/{name}.jpg").read_bytes()) for name in rows["image_id"])
-    write_pack(Path("packs/raw"), contents, ["image_id"])
-    write_pack(Path("packs/copies"), [], COLUMNS)
-    task = Task.of_folds(Pack(Path("packs/raw")), Pack(Path("packs/copies")), rows, [rows["fold"].to_numpy() == 1])
-    recipe = {"architecture": backbone, "weights": "hub"}
-    recipe |= {"mode": "finetune", "heads": ["tl"], "depths": "last", "units": [], "stages": 1 if top_only else None}
-    recipe |= {"input_size": size, "epochs": epochs, "batch_size": 32, "learning_rate": 0.001}
-    ends: list[float] = []
-    train(backbone, settings(**recipe), task, lambda *_: ends.append(time.perf_counter()))
-    discard(plan(backbone, settings(**recipe), task))
-    return {"rate": images / np.diff(ends).min()}
 
 
 def keras_weights(backbones: list[str]) -> None:

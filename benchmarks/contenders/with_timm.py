@@ -1,9 +1,10 @@
 # /// script
 # requires-python = ">=3.11,<3.14"
-# dependencies = ["timm>=1.0", "pillow", "pandas"]
+# dependencies = ["timm>=1.0", "onnx", "pandas", "pillow", "scikit-learn"]
 # ///
 """The timm peer: channels last, bfloat16 where it is faster, and an allocator that keeps freed memory."""
 
+import csv
 import ctypes
 import json
 import platform
@@ -31,13 +32,14 @@ MODELS = {
     "resnet18": "resnet18.a1_in1k",
     "resnet50": "resnet50.a1_in1k",
     "convnext_tiny": "convnext_tiny.fb_in22k",
+    "dinov2_small": "vit_small_patch14_reg4_dinov2.lvd142m",
     # DermAI takes these from Transformers' repositories, which timm cannot read. They run with random weights.
-    "dinov2_small": "vit_small_patch14_dinov2",
+    "dinov2_large": "vit_large_patch14_dinov2",
     "dinov2_base": "vit_base_patch14_dinov2",
     "vit_base": "vit_base_patch16_224",
 }
 BATCH = 32
-VALIDATION_IMAGES = 32
+CLASSES = 7
 HALF = torch.cpu._is_avx512_bf16_supported()
 
 if platform.libc_ver()[0] == "glibc":
@@ -54,58 +56,105 @@ def pictures(files: list, size: int, model: torch.nn.Module) -> torch.Tensor:
         return torch.stack(list(pool.map(read, files))).contiguous(memory_format=torch.channels_last)
 
 
+def create(backbone: str, size: int, pretrained: bool = True, **options: object) -> torch.nn.Module:
+    name = MODELS[backbone]
+    if name.startswith("vit"):
+        options["img_size"] = size
+    model = timm.create_model(name, pretrained=pretrained and "." in name, **options)
+    return model.to(memory_format=torch.channels_last)
+
+
+def apply(model: torch.nn.Module, files: list, size: int) -> np.ndarray:
+    kind = torch.bfloat16 if HALF else torch.float32
+    model = model.eval().to(kind)
+    outputs = []
+    with torch.inference_mode():
+        for start in range(0, len(files), 256):
+            outputs += map(model, pictures(files[start : start + 256], size, model).to(kind).split(8))
+    return torch.cat(outputs).float().numpy()
+
+
 def features(counts: dict[str, int], random: list[str], size: int) -> dict[str, float]:
-    files, rates = sorted(Path("images").iterdir()), {}
+    files = sorted(Path("images").iterdir())
+    rates = {}
     for name in counts.keys() & MODELS.keys():
-        options = {"img_size": size} if MODELS[name].startswith("vit") else {"pretrained": name not in random}
-        model = timm.create_model(MODELS[name], num_classes=0, **options).eval().to(memory_format=torch.channels_last)
-        model = model.to(kind := torch.bfloat16 if HALF else torch.float32)
-        with torch.inference_mode():
-            for chosen in (files[:16], files[-counts[name] :]):  # the first pass warms up
-                start = time.perf_counter()
-                for batch in pictures(chosen, size, model).to(kind).split(8):
-                    model(batch)
+        model = create(name, size, name not in random, num_classes=0)
+        for chosen in (files[:8], files[-counts[name] :]):  # the first pass warms up
+            start = time.perf_counter()
+            apply(model, chosen, size)
         rates[name] = counts[name] / (time.perf_counter() - start)
     return rates
 
 
-def fine_tune(backbone: str, size: int, epochs: int, top_only: bool = False, images: int = 0) -> dict[str, float]:
-    """With `images`, it times the best epoch on that many. Otherwise it trains on all and scores the held-out part."""
+def read_labels() -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The files, their classes as numbers, and whether each is held out."""
+    rows = pd.read_csv("labels.csv")
+    files = [f"images/{name}.jpg" for name in rows["image_id"]]
+    return files, pd.factorize(rows["label"], sort=True)[0], (rows["split"] == "test").to_numpy()
+
+
+def scores(truth: np.ndarray, probabilities: np.ndarray) -> dict[str, float]:
+    from sklearn.metrics import balanced_accuracy_score, roc_auc_score
+
+    return {
+        "balanced_accuracy": balanced_accuracy_score(truth, probabilities.argmax(1)),
+        "auc": roc_auc_score(np.eye(CLASSES)[truth], probabilities),
+    }
+
+
+def probe(backbone: str, size: int) -> dict[str, float]:
+    """Logistic regression on frozen features, with its penalty chosen by cross-validation."""
+    from sklearn.linear_model import LogisticRegression
+    from sklearn.model_selection import GridSearchCV
+    from sklearn.preprocessing import StandardScaler
+
+    files, labels, held_out = read_labels()
+    values = apply(create(backbone, size, num_classes=0), files, size)
+    values = StandardScaler().fit(values[~held_out]).transform(values)
+    regression = LogisticRegression(class_weight="balanced", max_iter=300)
+    search = GridSearchCV(regression, {"C": [0.001, 0.01, 0.1]}, scoring="balanced_accuracy", cv=3)
+    return scores(labels[held_out], search.fit(values[~held_out], labels[~held_out]).predict_proba(values[held_out]))
+
+
+def fine_tune(backbone: str, size: int, epochs: int) -> dict[str, float]:
+    """The whole network, with AdamW, a warm-up and a cosine, flips and mild class weights."""
     torch.manual_seed(0)
-    rows = pd.read_csv("labels.csv")[: images + VALIDATION_IMAGES if images else None]
-    held_out = torch.tensor(rows.index >= images if images else (rows["split"] == "test").to_numpy())
-    model = timm.create_model(MODELS[backbone], pretrained=True, num_classes=7, drop_rate=0.2)
-    model = model.to(memory_format=torch.channels_last)
-    pixels = pictures([f"images/{name}.jpg" for name in rows["image_id"]], size, model)
-    labels, training = torch.tensor(pd.factorize(rows["label"], sort=True)[0]), torch.where(~held_out)[0]
-    frozen = torch.nn.ModuleList()
-    if top_only:
-        frozen.extend(
-            [model.conv_stem, model.bn1, *model.blocks[:5], model.blocks[5][0].conv_pw, model.blocks[5][0].bn1]
-        )
-    frozen.requires_grad_(False)
-    optimizer = torch.optim.AdamW([item for item in model.parameters() if item.requires_grad], 0.001, fused=True)
-    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, epochs * -(-len(training) // BATCH))
-    loss = torch.nn.CrossEntropyLoss(torch.bincount(labels[training], minlength=7).clamp(min=1) ** -0.5)
-    ends = []
-    for epoch in range(epochs):
-        model.train()
-        frozen.eval()
+    files, numbers, held_out = read_labels()
+    model = create(backbone, size, num_classes=CLASSES)
+    pixels = pictures(files, size, model)
+    labels = torch.tensor(numbers)
+    training = torch.tensor(np.flatnonzero(~held_out))
+    head = list(model.get_classifier().parameters())
+    body = [item for item in model.parameters() if all(item is not own for own in head)]
+    rates = [3e-5 if "dino" in backbone else 1e-3, 1e-3]
+    optimizer = torch.optim.AdamW([{"params": body}, {"params": head}], fused=True)
+    steps = epochs * -(-len(training) // BATCH)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, rates, steps, pct_start=0.1, cycle_momentum=False)
+    loss = torch.nn.CrossEntropyLoss(torch.bincount(labels[training]) ** -0.5)
+    for _ in range(epochs):
         for batch in training[torch.randperm(len(training))].split(BATCH):
             flipped = pixels[batch].flip([axis for axis in (2, 3) if torch.rand(()) < 0.5])
-            with torch.autocast("cpu", enabled=HALF and "efficientnet" not in backbone):  # slower if depthwise
+            with torch.autocast("cpu", enabled=HALF):
                 value = loss(model(flipped), labels[batch])
             optimizer.zero_grad()
             value.backward()
             optimizer.step()
             schedule.step()
-        if images or epoch == epochs - 1:
-            with torch.inference_mode():
-                predicted = torch.cat([model.eval()(batch).argmax(1) for batch in pixels[held_out].split(BATCH)])
-        ends.append(time.perf_counter())
-    truth = labels[held_out]
-    recalls = [(predicted[truth == label] == label).float().mean().item() for label in truth.unique()]
-    return {"rate": len(training) / np.diff(ends).min(), "balanced_accuracy": float(np.mean(recalls))}
+    with torch.inference_mode(), torch.autocast("cpu", enabled=HALF):
+        logits = torch.cat([model.eval()(batch) for batch in pixels[torch.tensor(held_out)].split(BATCH)])
+    return scores(numbers[held_out], logits.float().softmax(1).numpy())
+
+
+def save(backbone: str, size: int) -> None:
+    """The file that the ONNX Runtime peer serves."""
+    model = torch.nn.Sequential(create(backbone, size, num_classes=CLASSES), torch.nn.Softmax(1)).eval()
+    torch.onnx.export(model, (torch.zeros(1, 3, size, size),), f"{backbone}.onnx", input_names=["input"], dynamo=False)
+
+
+def predict(path: str, backbone: str, size: int) -> None:
+    files = sorted(Path(path).iterdir()) if Path(path).is_dir() else [path]
+    answers = torch.tensor(apply(create(backbone, size, num_classes=CLASSES), files, size)).softmax(1).tolist()
+    csv.writer(sys.stdout).writerows([file, *row] for file, row in zip(files, answers, strict=True))
 
 
 print(json.dumps(globals()[sys.argv[1]](**json.loads(sys.argv[2]))))

@@ -5,6 +5,7 @@ rotation, zoom and shift, and the aligned pictures look alike: dust on a lens pa
 """
 
 from dataclasses import dataclass
+from typing import Any, Self
 
 import cv2
 import numpy as np
@@ -12,10 +13,10 @@ import pandas as pd
 from sklearn.cluster import KMeans
 from sklearn.utils.extmath import randomized_svd
 
-from dermai.console import progress
 from dermai.data.images import model_input
 from dermai.data.pack import Pack
-from dermai.parallel import map_images, single_threaded_libraries
+from dermai.data.row_cache import cached_rows
+from dermai.workspace.stamps import code_stamp
 
 COLUMNS = ["image_a", "image_b", "matches", "similarity", "confident"]
 SIZE = 160
@@ -26,6 +27,16 @@ SAMPLE = 4096
 # (matching keypoints, similarity after alignment)
 LIKELY = (7, 0.3)
 CONFIDENT = (12, 0.4)
+MOST_KEYPOINTS = KEYPOINTS + 8  # SIFT gives a few more where their strengths tie
+RECORD = np.dtype(
+    [
+        ("count", np.int32),
+        ("grey", np.uint8, (SIZE // 2, SIZE // 2)),
+        ("points", np.float32, (MOST_KEYPOINTS, 2)),
+        ("descriptors", np.uint8, (MOST_KEYPOINTS, 128)),
+    ]
+)
+SCORE = np.dtype([("matches", int), ("similarity", float)])
 
 
 @dataclass(frozen=True)
@@ -33,6 +44,17 @@ class Description:
     grey: np.ndarray
     points: np.ndarray
     descriptors: np.ndarray
+
+    @property
+    def record(self) -> tuple[Any, ...]:
+        count = min(len(self.points), MOST_KEYPOINTS)
+        padded = (np.resize(values, (MOST_KEYPOINTS, values.shape[1])) for values in (self.points, self.descriptors))
+        return count, self.grey, *padded
+
+    @classmethod
+    def of_record(cls, record: Any) -> Self:
+        count = record["count"]
+        return cls(record["grey"], record["points"][:count], record["descriptors"][:count])
 
 
 def describe(pixels: np.ndarray) -> Description:
@@ -51,16 +73,16 @@ def find_duplicates(pack: Pack) -> pd.DataFrame:
     """Likely pairs with different lesion ids, the surest first."""
     image_ids = pack.manifest["image_id"].tolist()
     lesions = pack.manifest["lesion_id"].to_numpy()
-    with single_threaded_libraries():
-        described = map_images(lambda image_id: describe(pack.pixels(image_id)), image_ids)
-        images = list(progress("Describing", described, total=len(image_ids), unit="image"))
+    files = pack.manifest["file"].tolist()
+    stamp = code_stamp("data.duplicates.find_duplicates")
+    records = cached_rows("Describing", stamp, files, RECORD, lambda row: describe(pack.pixels(image_ids[row])).record)
+    images = [Description.of_record(record) for record in records]
     pairs = [(first, second) for first, second in propose(images) if lesions[first] != lesions[second]]
-    with single_threaded_libraries():
-        compared = map_images(lambda pair: compare(images[pair[0]], images[pair[1]]), pairs)
-        scores = list(progress("Comparing", compared, total=len(pairs)))
+    keys = [files[first] + files[second] for first, second in pairs]
+    scores = cached_rows("Comparing", stamp, keys, SCORE, lambda at: compare(*(images[row] for row in pairs[at])))
     rows = [
         (image_ids[first], image_ids[second], *score, min(np.subtract(score, CONFIDENT)) >= 0)
-        for (first, second), score in zip(pairs, scores, strict=True)
+        for (first, second), score in zip(pairs, scores.tolist(), strict=True)
         if min(np.subtract(score, LIKELY)) >= 0
     ]
     return pd.DataFrame(rows, columns=COLUMNS).sort_values(["confident", "matches"], ascending=False, kind="stable")

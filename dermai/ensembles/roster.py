@@ -40,7 +40,7 @@ class EnsemblePlan:
 def calibrated_networks(config: Config) -> Iterator[Scored]:
     split = read_split(SPLIT)
     builder = Builder(split, config.decision)
-    data = _provenance(split)
+    data = _provenance(config, split)
     screening = _screening(split)
     for name, (head, backbone) in config.networks.items():
         trained = read_trained(TRAINED / backbone, head)
@@ -57,10 +57,11 @@ def calibrated_networks(config: Config) -> Iterator[Scored]:
         )
 
 
-def _provenance(split: pd.DataFrame) -> Provenance:
+def _provenance(config: Config, split: pd.DataFrame) -> Provenance:
     manifest = read_manifest(RAW)
     is_training = (split["part"] == "train").to_numpy()
     origins = set(manifest["origin"])
+    inherited = [path for name in config.backbones for path in sorted((TRAINED / name).glob("seen-*.npz"))]
     return Provenance(
         source=origins.pop() if len(origins) == 1 else "other",
         data_digest=value_digest(manifest[["image_id", "label", "pixel_hash"]].to_numpy().tolist())[:32],
@@ -68,6 +69,7 @@ def _provenance(split: pd.DataFrame) -> Provenance:
         images=split["label"][is_training].value_counts().sort_index().to_dict(),
         sources=manifest["source"][is_training].value_counts(sort=False).to_dict(),
         seen=store(NETWORKS, "seen.npz", pack_arrays(**fingerprints(manifest, np.load(THUMBNAILS), is_training))),
+        inherited=sorted({store(NETWORKS, "seen.npz", path.read_bytes()) for path in inherited}),
     )
 
 

@@ -5,6 +5,8 @@ import warnings
 import numpy as np
 import pandas as pd
 
+from dermai.scores import Values
+
 FEW_LESIONS = 30
 Z = 1.96
 
@@ -40,3 +42,11 @@ def estimate_share(values: np.ndarray, lesions: int) -> dict[str, float]:
         low, high = np.clip(np.array([centre - reach, centre + reach]) / (1 + Z**2 / lesions), 0, 1)
         result |= {"low": float(np.fmin(result["low"], low)), "high": float(np.fmax(result["high"], high))}
     return result
+
+
+def estimate_class(values: Values, index: int, labels: np.ndarray, groups: np.ndarray) -> dict[str, dict[str, float]]:
+    """Each score that `values` has by class, for one class. A share counts the groups that were resampled."""
+    cases = len(set(groups[labels == index]))
+    counted = {"sensitivity": cases, "coverage": cases, "specificity": len(set(groups[labels != index]))}
+    by_class = {name.removeprefix("class_"): drawn for name, drawn in values.items() if name.startswith("class_")}
+    return {name: estimate_share(drawn[:, index], counted.get(name, 0)) for name, drawn in by_class.items()}

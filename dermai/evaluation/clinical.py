@@ -7,7 +7,7 @@ import pandas as pd
 
 from dermai.data.diagnoses import match_classes
 from dermai.evaluation.audit import cohort, subgroup_of
-from dermai.evaluation.bootstrap import estimate, estimate_share
+from dermai.evaluation.bootstrap import estimate, estimate_class
 from dermai.evaluation.results import Results
 
 PREVALENCES = (0.01, 0.05, 0.2)
@@ -24,27 +24,26 @@ def critical_classes(results: Results, name: str) -> list[int]:
 def headline(parts: Sequence[Results], name: str) -> pd.DataFrame:
     rows = []
     for results in parts:
-        values = results.measure(name, weights=results.weights)
+        values = results.resampled(name)
         for metric in ("balanced_accuracy", "accuracy", "auc"):
             rows.append({"part": results.part, "metric": metric, "class": ""} | estimate(values[metric]))
         for index in critical_classes(results, name):
-            is_case = results.labels == index
-            for metric, counted in (("sensitivity", is_case), ("specificity", ~is_case)):
-                share = estimate_share(values[f"class_{metric}"][:, index], results.images["group"][counted].nunique())
-                rows.append({"part": results.part, "metric": metric, "class": results.classes[index]} | share)
+            scores = estimate_class(values, index, results.labels, results.images["group"].to_numpy())
+            for metric in ("sensitivity", "specificity"):
+                rows.append({"part": results.part, "metric": metric, "class": results.classes[index]} | scores[metric])
     return pd.DataFrame(rows)
 
 
 def lead(validation: Results, ranking: Sequence[str]) -> pd.DataFrame:
     """The first model's paired lead in balanced accuracy over the second. Empty if there is only one."""
-    scores = [validation.measure(name, weights=validation.weights)["balanced_accuracy"] for name in ranking[:2]]
+    scores = [validation.resampled(name)["balanced_accuracy"] for name in ranking[:2]]
     rows = [{"second": ranking[1]} | estimate(scores[0] - scores[1])] if len(ranking) > 1 else []
     return pd.DataFrame(rows, columns=["second", *ESTIMATE])
 
 
 def predictive_values(results: Results, name: str) -> pd.DataFrame:
     """By Bayes's rule, from each critical class's sensitivity and specificity, at its own share and at others."""
-    values = results.resampled[name]
+    values = results.resampled(name)
     rows = []
     for index in critical_classes(results, name):
         sensitivity = values["class_sensitivity"][:, index]

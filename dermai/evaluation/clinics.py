@@ -9,11 +9,10 @@ from dermai.data.pack import Pack
 from dermai.data.split import RESERVED_FOLD, TEST_FOLD, read_split
 from dermai.ensembles.building import Builder
 from dermai.errors import InputError
-from dermai.evaluation.bootstrap import estimate_share, lesion_weights
-from dermai.evaluation.metrics import measure
+from dermai.evaluation.bootstrap import estimate_class, lesion_weights
+from dermai.evaluation.metrics import measure, set_metrics
 from dermai.evaluation.studies import train_for_logits
 from dermai.inference.decision import not_ruled_out
-from dermai.scores import ratio
 from dermai.training.task import Task
 from dermai.training.trained import HeldOutLogits
 from dermai.workspace.paths import AUGMENTED, RAW, SPLIT
@@ -72,19 +71,14 @@ def _scores(config: Config, task: Task, logits: np.ndarray) -> list[dict[str, ob
     model = builder.network(HeldOutLogits(rows, logits[rows, folds], logits[task.test_rows]))
     test = model.test
     labels = builder.labels[test.rows]
-    groups = task.split["group"].iloc[test.rows]
-    weights = lesion_weights(groups.to_numpy(), config.evaluate.resamples)
-    values = measure(labels, test.probabilities, test.predicted, weights)
+    groups = task.split["group"].to_numpy()[test.rows]
+    weights = lesion_weights(groups, config.evaluate.resamples)
     is_kept = not_ruled_out(model.set_thresholds, test.probabilities, test.predicted)
+    values = measure(labels, test.probabilities, test.predicted, weights) | set_metrics(labels, is_kept, weights)
     scores: list[dict[str, object]] = []
     for index in builder.critical or range(len(builder.classes)):
-        is_case = labels == index
-        series = {metric: values[f"class_{metric}"][:, index] for metric in ("auc", "sensitivity", "specificity")}
-        series["coverage"] = ratio(weights @ (is_case & is_kept[:, index]), weights @ is_case)
-        lesions = {"auc": 0, "specificity": groups[~is_case].nunique()}
-        counts = {"class": builder.classes[index], "images": len(labels), "cases": int(is_case.sum())}
-        for metric, drawn in series.items():
-            scores.append(
-                counts | {"metric": metric} | estimate_share(drawn, lesions.get(metric, groups[is_case].nunique()))
-            )
+        counts = {"class": builder.classes[index], "images": len(labels), "cases": int(np.sum(labels == index))}
+        estimates = estimate_class(values, index, labels, groups)
+        for metric in ("auc", "sensitivity", "specificity", "coverage"):
+            scores.append(counts | {"metric": metric} | estimates[metric])
     return scores

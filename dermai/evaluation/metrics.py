@@ -5,7 +5,7 @@ from typing import NamedTuple
 
 import numpy as np
 
-from dermai.scores import Values, confusion, label_metrics, macro_mean, ranking_metrics
+from dermai.scores import Values, confusion, label_metrics, macro_mean, ranking_metrics, ratio
 
 HEADLINE = ("accuracy", "balanced_accuracy", "precision", "recall", "macro_f1", "auc", "kappa")
 PER_CLASS = ("sensitivity", "specificity", "average_precision", "auc")
@@ -64,6 +64,16 @@ def measure(
         screening = ranking_metrics(np.isin(labels, malignant), probabilities[:, malignant].sum(1), weights)
         values["specificity_at_95_sensitivity"] = screening["specificity"]
     return values
+
+
+def set_metrics(labels: np.ndarray, is_kept: np.ndarray, weights: np.ndarray) -> Values:
+    """How often a class stays in its cases' sets, and how large those are. `is_kept` is images x classes."""
+    is_class = np.eye(is_kept.shape[1])[labels]
+    cases = weights @ is_class
+    return {
+        "class_coverage": ratio(weights @ (is_class * is_kept), cases),
+        "class_set_size": ratio(weights @ (is_class * is_kept.sum(1, keepdims=True)), cases),
+    }
 
 
 def overall(values: Values) -> dict[str, float]:

@@ -10,14 +10,14 @@ import pandas as pd
 from dermai.data.diagnoses import MALIGNANCY, full_name, malignancy, match_classes
 from dermai.data.split import find_groups
 from dermai.evaluation.audit import subgroup_of
-from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
-from dermai.evaluation.metrics import measure, overall
+from dermai.evaluation.bootstrap import estimate, estimate_class, estimate_share, lesion_weights
+from dermai.evaluation.metrics import measure, overall, set_metrics
 from dermai.evaluation.outside_labels import knows_malignancy
 from dermai.evaluation.tables import SUBGROUPS
 from dermai.evaluation.verdict import Evidence, Verdict, judge
 from dermai.inference.answer import Answer
 from dermai.inference.saved import SavedModel
-from dermai.scores import confusion, ratio
+from dermai.scores import confusion
 
 RESAMPLES = 1000
 CLASS_METRICS = ("sensitivity", "specificity", "auc", "coverage")
@@ -47,19 +47,15 @@ class Scoring:
     @cached_property
     def estimates(self) -> Estimates:
         """Every defined score with its interval. A class's own are named as in `sensitivity_mel`."""
-        weights = lesion_weights(find_groups(self.images), RESAMPLES)
+        groups = find_groups(self.images)
+        weights = lesion_weights(groups, RESAMPLES)
         values = measure(self.labels, self.probabilities, self.predicted, weights)
+        values |= set_metrics(self.labels, self.is_kept, weights)
         scores = {name: estimate(values[name]) for name in overall(values)}
-        scores["accuracy"] = estimate_share(values["accuracy"], self.images["lesion_id"].nunique())
+        scores["accuracy"] = estimate_share(values["accuracy"], len(set(groups)))
         for index, name in enumerate(self.classes):
-            is_case = self.labels == index
-            coverage = ratio(weights @ (is_case & self.is_kept[:, index]), weights @ is_case)
-            scores[f"sensitivity_{name}"] = estimate_share(values["class_sensitivity"][:, index], self.lesions(is_case))
-            scores[f"specificity_{name}"] = estimate_share(
-                values["class_specificity"][:, index], self.lesions(~is_case)
-            )
-            scores[f"auc_{name}"] = estimate(values["class_auc"][:, index])
-            scores[f"coverage_{name}"] = estimate_share(coverage, self.lesions(is_case))
+            of_class = estimate_class(values, index, self.labels, groups)
+            scores |= {f"{metric}_{name}": of_class[metric] for metric in CLASS_METRICS}
         return {name: score for name, score in scores.items() if np.isfinite(list(score.values())).all()}
 
     def evidence(self, index: int, validation: dict[str, float], floor: float) -> Evidence:

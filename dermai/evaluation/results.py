@@ -1,7 +1,7 @@
 """A roster's predictions on one held-out part, with the bootstrap that all its tables share."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property
 
 import numpy as np
@@ -25,6 +25,7 @@ class Results:
     all_images: pd.DataFrame
     """The split, with the manifest's other columns."""
     settings: Evaluate
+    _resampled: dict[str, Values] = field(default_factory=dict, init=False)
 
     @cached_property
     def predictions(self) -> dict[str, Predictions]:
@@ -51,9 +52,11 @@ class Results:
     def weights(self) -> np.ndarray:
         return lesion_weights(self.images["group"].to_numpy(), self.settings.resamples)
 
-    @cached_property
-    def resampled(self) -> dict[str, Values]:
-        return {name: self.measure(name, weights=self.weights) for name in self.roster}
+    def resampled(self, name: str) -> Values:
+        """A model's scores under the bootstrap, which is computed once."""
+        if name not in self._resampled:
+            self._resampled[name] = self.measure(name, weights=self.weights)
+        return self._resampled[name]
 
     def measure(self, name: str, mask: np.ndarray | slice = slice(None), weights: np.ndarray | None = None) -> Values:
         item = self.predictions[name]
@@ -63,4 +66,4 @@ class Results:
         return [name for name, item in self.roster.items() if item.model.family == family]
 
     def mean(self, names: Sequence[str], metric: str) -> np.ndarray:
-        return np.mean([self.resampled[name][metric] for name in names], axis=0)
+        return np.mean([self.resampled(name)[metric] for name in names], axis=0)

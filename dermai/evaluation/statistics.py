@@ -81,7 +81,7 @@ def comparisons(results: Results, ranking: Sequence[str]) -> pd.DataFrame:
     backbones = {name: item.model.backbone for name, item in results.roster.items()}
     plain = {backbones[name]: name for name in results.family("tl")}
     twins = [(name, plain[backbones[name]]) for name in results.family("aetl") if backbones[name] in plain]
-    scores = {name: values["balanced_accuracy"][0] for name, values in results.resampled.items()}
+    scores = {name: results.resampled(name)["balanced_accuracy"][0] for name in results.roster}
     twin_gains = [scores[with_attention] - scores[without] for with_attention, without in twins]
     rows = []
     for title, (first, second) in HYPOTHESES.items():

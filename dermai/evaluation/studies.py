@@ -21,6 +21,7 @@ from dermai.inference.decision import softmax
 from dermai.training.estimate import announce
 from dermai.training.inputs import copies_frame
 from dermai.training.jobs import discard, plan
+from dermai.training.parents import check_parent_never_learned_held_out
 from dermai.training.runner import train
 from dermai.training.task import Task, find_parents
 from dermai.training.trained import HeldOutLogits
@@ -29,6 +30,7 @@ from dermai.workspace.paths import AUGMENTED, NETWORKS, RAW, SPLIT, scratch
 
 def train_for_logits(name: str, settings: Backbone, task: Task) -> dict[str, np.ndarray]:
     """By network, rows x fold models x classes."""
+    check_parent_never_learned_held_out(name, settings, task)
     jobs = plan(name, settings, task)
     announce(jobs, task)
     fitted = train(name, settings, task)
@@ -75,7 +77,7 @@ def _leakage_backbones(config: Config) -> dict[str, Backbone]:
         settings = config.backbones[name]
         row = settings.catalogue_row
         size = math.ceil(max(study.input_size, row.min_size) / row.patch) * row.patch
-        if row.is_imported:  # its graph may take one size only
+        if row.is_imported or settings.is_derived:  # its graph may take one size only
             size = settings.input_size
         backbones[name] = settings.model_copy(update={"input_size": size, "epochs": study.epochs})
     return backbones

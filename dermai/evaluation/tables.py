@@ -8,33 +8,34 @@ import pandas as pd
 
 from dermai.config import TUNED
 from dermai.evaluation.audit import subgroup_of
-from dermai.evaluation.bootstrap import estimate, estimate_share, lesion_weights
+from dermai.evaluation.bootstrap import estimate, estimate_class, estimate_share, lesion_weights
 from dermai.evaluation.clinical import ESTIMATE, critical_classes
-from dermai.evaluation.metrics import HEADLINE, PER_CLASS, measure, overall
+from dermai.evaluation.metrics import HEADLINE, PER_CLASS, measure, overall, set_metrics
+from dermai.evaluation.ranking import rank_models
 from dermai.evaluation.results import FAMILIES, Results
 from dermai.evaluation.statistics import HYPOTHESES
 from dermai.inference.decision import decide, not_ruled_out
-from dermai.scores import confusion, label_metrics, rank_key
+from dermai.scores import confusion, label_metrics
 
 SUBGROUPS = ("source", "clinic", "sex", "age", "skin_type", "site", "image_type", "confirmation")
 
 
 def leaderboard(validation: Results, test: Results | None) -> pd.DataFrame:
-    """Best first, by validation alone. A tie goes to the model with fewer members."""
+    """Best first, by validation alone."""
     folds = validation.images["fold"].to_numpy()
     by_fold = (folds == np.unique(folds)[:, None]).astype(float)
     rows: list[dict[str, Any]] = []
-    for name, item in validation.roster.items():
-        tested = overall(test.resampled[name]) if test else dict.fromkeys(HEADLINE, np.nan)
+    for rank, name in enumerate(rank_models(validation), 1):
+        item = validation.roster[name]
+        tested = overall(test.resampled(name)) if test else dict.fromkeys(HEADLINE, np.nan)
         row = {"model": name, "family": item.model.family} | {key: tested.pop(key) for key in HEADLINE}
         row |= {f"val_{key}": value for key, value in overall(validation.measure(name)).items()}
         predicted = validation.predictions[name].predicted
         spread = label_metrics(confusion(validation.labels, predicted, len(validation.classes), by_fold))
         row |= {f"val_{key}_sd": spread[key].std() for key in ("accuracy", "balanced_accuracy")}
-        rows.append(row | tested | {"networks": len(item.model.networks), "model_hash": item.model.digest})
-    return pd.DataFrame(
-        sorted(rows, key=lambda row: rank_key(row["val_balanced_accuracy"], row["networks"], row["model"]))
-    )
+        facts = {"networks": len(item.model.networks), "model_hash": item.model.digest, "val_rank": rank}
+        rows.append(row | tested | facts)
+    return pd.DataFrame(rows)
 
 
 def predictions(results: Results, name: str) -> pd.DataFrame:
@@ -45,30 +46,23 @@ def predictions(results: Results, name: str) -> pd.DataFrame:
 
 def intervals(results: Results) -> pd.DataFrame:
     return pd.DataFrame(
-        {"model": name, "metric": metric} | estimate(values[metric])
-        for name, values in results.resampled.items()
-        for metric in overall(values)
+        {"model": name, "metric": metric} | estimate(results.resampled(name)[metric])
+        for name in results.roster
+        for metric in overall(results.resampled(name))
     )
 
 
 def per_class(results: Results) -> pd.DataFrame:
     """`coverage` is how often the true class is among those that are not ruled out."""
     rows = []
-    is_class = np.eye(len(results.classes))[results.labels]
-    counts = results.weights @ is_class
-    for name, values in results.resampled.items():
-        item = results.predictions[name]
-        sets = not_ruled_out(results.roster[name].model.set_thresholds, item.probabilities, item.predicted)
-        columns = {metric: values[f"class_{metric}"] for metric in PER_CLASS}
-        columns["coverage"] = results.weights @ (is_class * sets) / np.where(counts > 0, counts, np.nan)
-        columns["set_size"] = results.weights @ (is_class * sets.sum(1)[:, None]) / np.where(counts > 0, counts, np.nan)
+    groups = results.images["group"].to_numpy()
+    for name, item in results.predictions.items():
+        is_kept = not_ruled_out(results.roster[name].model.set_thresholds, item.probabilities, item.predicted)
+        values = results.resampled(name) | set_metrics(results.labels, is_kept, results.weights)
         for index, label in enumerate(results.classes):
-            cases = results.images["group"][results.labels == index].nunique()
-            others = results.images["group"][results.labels != index].nunique()
-            lesions = {"sensitivity": cases, "coverage": cases, "specificity": others}
-            for metric, column in columns.items():
-                row = {"model": name, "class": label, "images": int(counts[0, index]), "metric": metric}
-                rows.append(row | estimate_share(column[:, index], lesions.get(metric, 0)))
+            row = {"model": name, "class": label, "images": int(np.sum(results.labels == index))}
+            scores = estimate_class(values, index, results.labels, groups)
+            rows += [row | {"metric": metric} | scores[metric] for metric in (*PER_CLASS, "coverage", "set_size")]
     return pd.DataFrame(rows)
 
 
@@ -146,18 +140,17 @@ def subgroups(results: Results, name: str) -> tuple[pd.DataFrame, pd.DataFrame]:
     for column, group, images in _subgroups_of(results.images):
         weights = lesion_weights(images["group"].to_numpy(), results.settings.resamples)
         measured = results.measure(name, images.index.to_numpy(), weights)
-        lesions = images["lesion_id"].nunique()
+        labels = results.labels[images.index]
         row = {"model": name, "by": column, "group": group, "images": len(images)}
         for metric in ("accuracy", "balanced_accuracy", "auc"):
-            share = estimate_share(measured[metric], lesions if metric == "accuracy" else 0)
-            counts = {"lesions": lesions, "classes": images["label"].nunique()}
+            share = estimate_share(measured[metric], images["group"].nunique() if metric == "accuracy" else 0)
+            counts = {"lesions": images["lesion_id"].nunique(), "classes": images["label"].nunique()}
             overall_rows.append(row | counts | {"metric": metric} | share)
         for index in critical_classes(results, name):
-            is_case = images["label"] == results.classes[index]
-            for metric, counted in (("sensitivity", is_case), ("specificity", ~is_case)):
-                share = estimate_share(measured[f"class_{metric}"][:, index], images["group"][counted].nunique())
-                cases = {"class": results.classes[index], "cases": is_case.sum()}
-                critical_rows.append(row | cases | {"metric": metric} | share)
+            cases = {"class": results.classes[index], "cases": np.sum(labels == index)}
+            scores = estimate_class(measured, index, labels, images["group"].to_numpy())
+            for metric in ("sensitivity", "specificity"):
+                critical_rows.append(row | cases | {"metric": metric} | scores[metric])
     keys = ["model", "by", "group", "images"]
     return (
         pd.DataFrame(overall_rows, columns=[*keys, "lesions", "classes", "metric", *ESTIMATE]),

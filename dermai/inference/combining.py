@@ -50,7 +50,9 @@ def is_unfamiliar(model: SavedModel, novelty: np.ndarray, is_blank: np.ndarray) 
     return is_blank | ~(novelty <= limit)  # a novelty that is no number counts too
 
 
-def label_and_set(model: SavedModel, probabilities: np.ndarray, is_flagged: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def label_and_set(
+    model: SavedModel, probabilities: np.ndarray, is_flagged: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """The label's number, and for each class whether it is not ruled out."""
     predicted = decide(model.decision_weights, probabilities)
     kept = not_ruled_out(model.set_thresholds, probabilities, predicted)

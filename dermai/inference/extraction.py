@@ -12,7 +12,7 @@ from dermai.inference.novelty import novelty
 from dermai.inference.previews import draw_previews
 from dermai.inference.quality import Quality, measure_quality
 from dermai.inference.runtime import Session
-from dermai.inference.saved import OUTPUTS, Framing, Locator, SavedModel
+from dermai.inference.saved import OUTPUTS, Locator, SavedModel
 from dermai.parallel import map_images
 
 BLANK_DEVIATION = 1.0
@@ -81,21 +81,18 @@ class Extractor:
             novelty=float(np.mean(scores)),
             is_blank=bool(cv2.meanStdDev(first_input)[1].max() < BLANK_DEVIATION),
             quality=measure_quality(pixels, outlines[self._screening.framing]) if self._screening else None,
-            mask=_mask_file(pixels, _shown_outline(pixels, outlines)) if pictures.mask else None,
-            previews=draw_previews(pixels, _shown_outline(pixels, outlines), first_input)
-            if pictures.previews
-            else None,
+            mask=_mask_file(pixels, self.outline(pixels)) if pictures.mask else None,
+            previews=draw_previews(pixels, self.outline(pixels), first_input) if pictures.previews else None,
             pixels=pixels if pictures.heat else None,
         )
+
+    def outline(self, pixels: np.ndarray) -> Outline:
+        """A model of format 1 has no segmenter, and takes the package's."""
+        return (next(iter(self._framers.values()), None) or Framer()).outline(pixels)
 
     def embedding(self, item: Extracted) -> np.ndarray:
         """What each network's trunk pools, joined. Of a fine-tuned network, its first fold's."""
         return np.concatenate([item.features[name]["pooled"][0] for name in dict.fromkeys(self._first_trunks.values())])
-
-
-def _shown_outline(pixels: np.ndarray, outlines: dict[Framing, Outline]) -> Outline:
-    """A model of format 1 has no segmenter, and takes the package's."""
-    return next(iter(outlines.values()), None) or Framer().outline(pixels)
 
 
 def _mask_file(pixels: np.ndarray, outline: Outline) -> bytes:

@@ -66,10 +66,16 @@ def _resize(values: np.ndarray, width: int, height: int) -> np.ndarray:
     return cv2.resize(values, (width, height), interpolation=interpolation)
 
 
-def place_on_photo(heat: np.ndarray, frame: Square, pixels: np.ndarray) -> np.ma.MaskedArray:
-    """The heat over the whole photo, scaled to `PICTURE` pixels, and masked outside the frame."""
+def shown_size(pixels: np.ndarray) -> tuple[float, int, int]:
+    """The factor that gives a photo's longer side `PICTURE` pixels, and its height and width then."""
     scale = PICTURE / max(pixels.shape[:2])
     height, width = (max(1, round(length * scale)) for length in pixels.shape[:2])
+    return scale, height, width
+
+
+def place_on_photo(heat: np.ndarray, frame: Square, pixels: np.ndarray) -> np.ma.MaskedArray:
+    """The heat over the whole photo, scaled to `PICTURE` pixels, and masked outside the frame."""
+    scale, height, width = shown_size(pixels)
     side = int(np.clip(round(frame.side * scale), 1, min(height, width)))
     top = min(round(frame.top * scale), height - side)
     left = min(round(frame.left * scale), width - side)

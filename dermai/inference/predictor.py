@@ -14,7 +14,7 @@ from dermai.inference.answer import GENERATED, NO_PICTURES, UNFAMILIAR, Answer, 
 from dermai.inference.combining import combine, is_unfamiliar, label_and_set, member_probabilities, read_local_heads
 from dermai.inference.extraction import Extracted, Extractor
 from dermai.inference.heatmaps import heat_map, overlay, place_on_photo
-from dermai.inference.quality import ADVICE, screen
+from dermai.inference.quality import screen, unusable_warning
 from dermai.inference.rules import find_rule
 from dermai.inference.runtime import Session
 from dermai.inference.saved import Part, SavedModel, locator
@@ -42,7 +42,7 @@ class Predictor:
     """Safe to share between threads. It holds all that it needs in memory."""
 
     def __init__(self, stored: StoredModel, exact: bool = False) -> None:
-        """`exact` keeps to float32 where bfloat16 could be used."""
+        """`exact` keeps to float32 where bfloat16 or int8 could be used."""
         self.stored = stored
         self.model = stored.model
         self.version = stored.version
@@ -141,7 +141,7 @@ class Predictor:
         predicted, kept = label_and_set(self.model, probabilities, np.asarray(unfamiliar or bool(unusable)))
         warnings = []
         if unusable:
-            warnings.append(f"This photo is unusable: {unusable}. {ADVICE[unusable]}")
+            warnings.append(unusable_warning(unusable))
         if unfamiliar:
             warnings.append(UNFAMILIAR)
         if self.model.generated:

@@ -61,6 +61,10 @@ def screen(quality: Quality, novelty: np.ndarray, is_blank: np.ndarray, limits: 
     ]
 
 
+def unusable_warning(reason: str) -> str:
+    return f"This photo is unusable: {reason}. {ADVICE[reason]}"
+
+
 def fit_screening(qualities: list[Quality], limits: Screening = USUAL_LIMITS) -> Screening:
     """The limits, relaxed where they would turn down the kind of image that a model learned from."""
     lowest = Quality(*np.quantile(qualities, FLAGGED_SHARE, axis=0, method="lower").tolist())

@@ -11,7 +11,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
 from dermai.errors import InputError
-from dermai.inference.saved import HALF_MARK, Locator, Network, probe_input
+from dermai.inference.saved import HALF_MARK, INT8_MARK, Locator, Network, probe_input
 from dermai.parallel import CORES, WORKERS, map_images
 
 # OpenVINO's model converter reports each import to its makers, and OpenVINO does without it if it cannot be imported.
@@ -20,10 +20,14 @@ import openvino  # noqa: E402
 
 TOLERANCE = 0.02
 _CORE = openvino.Core()
+# These variables hold OpenVINO to an older set of instructions, which its list of capabilities does not show.
+_IS_CAPPED = any(os.environ.get(f"{name}_MAX_CPU_ISA", "ALL").upper() != "ALL" for name in ("ONEDNN", "DNNL"))
 HAS_BFLOAT16 = (
-    "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES") and os.environ.get("DERMAI_BFLOAT16") != "0"
+    "BF16" in _CORE.get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    and not _IS_CAPPED
+    and os.environ.get("DERMAI_BFLOAT16") != "0"
 )
-HAS_VNNI = any(__cpu_features__.get(name) for name in ("AVX512VNNI", "AVXVNNI"))
+HAS_VNNI = bool(__cpu_features__.get("AVX512VNNI")) and not _IS_CAPPED
 # An image on each core keeps the cores busier than a shared batch.
 _THREADS = {"NUM_STREAMS": WORKERS, "INFERENCE_NUM_THREADS": CORES, "ENABLE_CPU_PINNING": False}
 
@@ -39,10 +43,15 @@ _warm_up()
 
 
 class Session:
-    """Safe to share between threads. A file that is marked for bfloat16 runs in it where it can, unless `exact`."""
+    """Safe to share between threads. A file marked for bfloat16 or int8 runs in it where it can, unless `exact`."""
 
     def __init__(self, model: Path | bytes, exact: bool = False) -> None:
-        self._model = _CORE.read_model(model.read_bytes() if isinstance(model, Path) else model)
+        content = model.read_bytes() if isinstance(model, Path) else model
+        self._model = _CORE.read_model(content)
+        if self._model.has_rt_info(["framework", INT8_MARK]) and (exact or not HAS_VNNI):
+            from dermai.inference.dequantisation import dequantise  # ONNX is slow to import
+
+            self._model = _CORE.read_model(dequantise(content))
         self.half = HAS_BFLOAT16 and not exact and self._model.has_rt_info(["framework", HALF_MARK])
         self.inputs = [item.any_name for item in self._model.inputs]
         self._ends = {item.node.friendly_name.split("/")[0]: item for item in self._model.outputs}

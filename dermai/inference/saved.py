@@ -22,7 +22,7 @@ OUTPUTS = ("pooled", "cells")
 HALF_MARK = "bfloat16"
 """In the metadata of a trunk's ONNX file if its heads learned from features in that precision."""
 INT8_MARK = "int8"
-"""In the metadata of a quantised trunk's ONNX file."""
+"""In the metadata of a quantised trunk's ONNX file, and at the start of the names of the nodes that round."""
 
 FileName = Annotated[str, Field(pattern=r"^[a-z0-9][\w.-]*$")]
 Locator = Callable[[str], Path]
@@ -124,6 +124,12 @@ class Provenance(Record):
     sources: dict[str, int] = {}
     """The same, by source."""
     seen: FileName
+    inherited: list[FileName] = []
+    """The `seen` of each model whose fine-tuned trunk a network started from."""
+
+    @property
+    def seen_files(self) -> list[str]:
+        return [self.seen, *self.inherited]
 
 
 class SavedModel(Record):
@@ -179,7 +185,7 @@ class SavedModel(Record):
         """Its own files and its parent's, without its members'."""
         if self.parent:
             yield from self.parent.all_files()
-        yield self.data.seen
+        yield from self.data.seen_files
         if self.screening:
             yield self.screening.framing.segmenter
         if self.adaptation and self.adaptation.head:

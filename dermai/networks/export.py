@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from dermai.config import Backbone
+from dermai.data.clutter import cluttered_inputs
 from dermai.errors import InputError
 from dermai.inference.runtime import TOLERANCE, Session, relative_gap
 from dermai.inference.saved import OUTPUTS, probe_input
@@ -16,10 +17,10 @@ from dermai.networks.imported import imported_trunk
 from dermai.networks.onnx_graph import to_onnx
 from dermai.networks.precision import runs_in_half, runs_in_int8
 from dermai.networks.quantisation import quantise
-from dermai.data.clutter import cluttered_inputs
 from dermai.networks.trunk import build_trunk
 
 CALIBRATION_PICTURES = 16
+INT8_TOLERANCE = 0.3  # well above rounding noise, and far below what a faulty kernel gives
 
 Extractor = Callable[[np.ndarray], dict[str, np.ndarray]]
 """From model inputs, images x size x size x 3, to a trunk's `OUTPUTS`."""
@@ -48,7 +49,12 @@ def frozen_trunk(settings: Backbone) -> ExportedTrunk:
         trunk = export_trunk(build_trunk(settings), settings)
     if not runs_in_int8(settings):
         return trunk
-    return _as_it_runs(quantise(trunk.content, cluttered_inputs(settings.input_size, CALIBRATION_PICTURES)), settings)
+    pictures = cluttered_inputs(settings.input_size, CALIBRATION_PICTURES)
+    quantised = _as_it_runs(quantise(trunk.content, pictures), settings)
+    found = quantised.extract(probe_input(settings.input_size))["pooled"]
+    if not (gap := relative_gap(found, quantised.probe_features["pooled"])) <= INT8_TOLERANCE:
+        raise InputError(f"{settings.architecture} is off by {gap:.0%} in int8. Give its row `int8: false`.")
+    return quantised
 
 
 def _as_it_runs(content: bytes, settings: Backbone) -> ExportedTrunk:

@@ -5,15 +5,14 @@ scaling constants as unfed inputs. Walking the layers takes under a second, on a
 """
 
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from dermai.errors import InputError
 from dermai.inference.saved import HALF_MARK
-from dermai.networks.framework import keras, ops
+from dermai.networks.framework import keras
 from dermai.networks.graph import IR_VERSION, OPSET, Graph, Value
 from dermai.networks.pooling import FLOOR
 

@@ -17,10 +17,8 @@ def runs_in_half(settings: Backbone) -> bool:
 
 
 def runs_in_int8(settings: Backbone) -> bool:
-    """With `auto`, wherever it is faster. Random weights are left alone, as for half precision."""
-    if settings.int8 != "auto":
-        return settings.int8
-    return HAS_VNNI and not HAS_GPU and settings.catalogue_row.gains_from_int8 and settings.weights != "random"
+    """With `auto`, only on a machine where it is faster."""
+    return settings.asks_for_int8 and (settings.int8 is True or (HAS_VNNI and not HAS_GPU))
 
 
 def training_precision(architecture: Architecture) -> str:

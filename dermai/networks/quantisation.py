@@ -41,7 +41,7 @@ def quantise(content: bytes, pictures: np.ndarray) -> bytes:
             layers_by_input.setdefault(node.input[0], []).append(node)
     extents = _measure(model, [layers[0] for layers in layers_by_input.values()], pictures)
 
-    graph = Graph(prefix="int8_")
+    graph = Graph(prefix=f"{INT8_MARK}_")
     rounded: dict[str, tuple[str, np.ndarray]] = {}
     for node in model.graph.node:
         if not _is_heavy(node, constants):
@@ -82,7 +82,9 @@ def _measure(model: Any, layers: Sequence[Any], pictures: np.ndarray) -> dict[st
     """The extent of each layer's input, over these pictures."""
     probes = [helper.make_node("Identity", node.input[:1], [f"probe{number}"]) for number, node in enumerate(layers)]
     outputs = [helper.make_tensor_value_info(probe.output[0], onnx.TensorProto.FLOAT, None) for probe in probes]
-    graph = helper.make_graph([*model.graph.node, *probes], "probed", model.graph.input, outputs, model.graph.initializer)
+    graph = helper.make_graph(
+        [*model.graph.node, *probes], "probed", model.graph.input, outputs, model.graph.initializer
+    )
     probed = helper.make_model(graph, opset_imports=model.opset_import, functions=model.functions)
     session = Session(probed.SerializeToString())
 

@@ -11,6 +11,7 @@ from dermai.config import Backbone
 from dermai.data.generated import sample_inputs
 from dermai.errors import InputError
 from dermai.networks.builders import BUILDERS, count_padding_in_averages
+from dermai.networks.derived import first_weights, load_saved_trunk
 from dermai.networks.framework import keras, layers
 from dermai.networks.hub_weights import load_safetensors
 from dermai.networks.pooling import trunk_outputs
@@ -22,6 +23,10 @@ def build_trunk(settings: Backbone) -> Any:
 
     Only the top `stages` can learn, where a stage ends at a tap. Frozen batch norm keeps its statistics too.
     """
+    if settings.is_derived and (path := weights_file(settings)):
+        trunk = build_trunk(settings.model_copy(update={"weights": first_weights(path)}))
+        load_saved_trunk(trunk, path)
+        return trunk
     taps = settings.catalogue_row.taps
     keras.utils.set_random_seed(settings.seed)
     body = _pretrained_body(settings)

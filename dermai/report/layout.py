@@ -56,8 +56,9 @@ class Report:
     def _tables(self) -> Iterator[tuple[str, str, list[dict[str, Any]]]]:
         data, best, on = self.data, self.best, f"on the {self.part}"
         scores = self.scores(("balanced_accuracy", "accuracy", "auc", "macro_f1", "kappa", "ece"))
+        ranked_by = {"Validation balanced accuracy": "val_balanced_accuracy", "Validation AUC": "val_auc"}
         ranked = [
-            {"Model": name, "Validation balanced accuracy": row["val_balanced_accuracy"]} | scores[name]
+            {"Model": name, **{title: row[column] for title, column in ranked_by.items()}} | scores[name]
             for name, row in self.board.iterrows()
         ]
         yield "leaderboard", f"All models, ranked on validation and scored {on}.", ranked

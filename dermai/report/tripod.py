@@ -61,7 +61,7 @@ def _methods(report: Report, tables: Mapping[str, Table]) -> dict[int, str]:
         9: "The image's pixels alone.",
         10: f"All {total['images']:,} included images of {total['lesions']:,} lesions were used.",
         11: "Images without a label were left out. Nothing was imputed; the cohort counts unknown values.",
-        12: f"{len(report.board)} models were ranked by cross-validated balanced accuracy. See the method.",
+        12: f"{len(report.board)} models were ranked by cross-validated balanced accuracy and AUC. See the method.",
         13: "Probabilities are calibrated to the training part's class mix. The decision rule then weighs the classes.",
         14: f"Scores are given by {subgroups}." if "subgroups" in tables else "The labels name no subgroups.",
         15: "A probability for each class, a label, and the set of classes that are not ruled out.",

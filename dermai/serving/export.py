@@ -1,4 +1,4 @@
-"""`dermai export`: a folder that predicts with no registry, workspace or network."""
+"""`dermai export`: a folder that predicts with no registry, workspace or network, or one file that needs no DermAI."""
 
 import shutil
 import tempfile
@@ -12,7 +12,7 @@ from dermai.console import notice
 from dermai.data.diagnoses import full_name
 from dermai.data.sources.download import CREDIT
 from dermai.errors import InputError
-from dermai.files import write_json, write_text
+from dermai.files import replacing, write_json, write_text
 from dermai.inference.answer import GENERATED
 from dermai.inference.predictor import StoredModel
 from dermai.inference.runtime import check_against_keras
@@ -43,7 +43,19 @@ def export_model(folder: Path, stored: StoredModel) -> None:
     notice(f"Exported {model.name}. Next: dermai predict IMAGE --model {folder}")
 
 
-def _card(stored: StoredModel, gap: float) -> str:
+def export_file(path: Path, stored: StoredModel) -> None:
+    from dermai.serving.single_file.assembly import assemble  # only this command pays for importing ONNX
+
+    if path.exists():
+        raise InputError(f"{path} already exists. Name a new file.")
+    content = assemble(stored.model, locator(stored.folders), _card(stored, gap=None)).SerializeToString()
+    with replacing(path) as temporary:
+        temporary.write_bytes(content)
+    notice(f"Exported {stored.model.name} as {path}, {len(content) / 1e6:,.1f} MB. Its card is in the file's metadata.")
+
+
+def _card(stored: StoredModel, gap: float | None) -> str:
+    """`gap` is what the check of a folder's files found, and None for a single file."""
     metrics = {}
     if stored.run_id:
         from dermai.tracking.store import reading

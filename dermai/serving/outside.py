@@ -93,7 +93,7 @@ def sensitivity_floor() -> float:
 def find_seen(predictor: Predictor, dataset: Dataset) -> Recognised:
     """Which images the model, or one that it was adapted from, has met. They are named as they are found."""
     found = []
-    for name in dict.fromkeys(model.data.seen for model in predictor.model.lineage):
+    for name in dict.fromkeys(name for model in predictor.model.lineage for name in model.data.seen_files):
         found.append(recognise(dict(np.load(predictor.locate(name))), dataset.table, dataset.thumbnails))
     training = np.any([item.training for item in found], axis=0)
     seen = Recognised(training, np.any([item.test for item in found], axis=0) & ~training)

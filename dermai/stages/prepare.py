@@ -3,7 +3,7 @@
 from contextlib import suppress
 from pathlib import Path
 
-from dermai.config import Config, read_yaml
+from dermai.config import Backbone, Config, read_yaml
 from dermai.console import notice
 from dermai.data.sources.stamp import source_stamp
 from dermai.files import read_json
@@ -11,6 +11,7 @@ from dermai.inference.rules import find_rule
 from dermai.workspace.kept import RECIPE_FILE, keep_results, kept_folder
 from dermai.workspace.paths import PLACES, RAW, SPLIT, check_outputs_are_ours
 from dermai.workspace.stage_stamps import write_stamps
+from dermai.workspace.stamps import weights_stamp
 from dermai.workspace.upgrade import missing_entries
 
 
@@ -30,7 +31,15 @@ def run(config: Config) -> None:
 
         with suppress(OSError, ValueError, KeyError):  # without the data that they came from, they are trained again
             adopt_released_results(config, released)
-    write_stamps(config, lambda: source_stamp(config.data))
+    write_stamps(config, lambda: source_stamp(config.data), lambda name: _stamp_weights(name, config.backbones[name]))
+
+
+def _stamp_weights(name: str, settings: Backbone) -> str:
+    if settings.is_derived:
+        from dermai.tracking.parents import fetch_parent  # it imports MLflow
+
+        fetch_parent(name, settings)
+    return weights_stamp(settings)
 
 
 def _has_released_results(backbone: str) -> bool:

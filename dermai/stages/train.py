@@ -7,6 +7,7 @@ from dermai.tracking.live import LiveCurves
 from dermai.training.cluster import run_on_cluster
 from dermai.training.estimate import announce
 from dermai.training.jobs import discard, plan
+from dermai.training.parents import check_parent_never_learned_held_out
 from dermai.training.task import backbone_tasks
 from dermai.training.timing import timed
 from dermai.training.trained import holds_results, result_key, write_trained
@@ -29,6 +30,7 @@ def run(config: Config, name: str) -> None:
         notice(f"{name} is not trained again: nothing that shapes its results has changed.")
         return
 
+    check_parent_never_learned_held_out(name, config.backbones[name], tasks[name])
     jobs = {
         key: plan(key, row, tasks[key]) for key, row in config.backbones.items() if key == name or not is_trained(key)
     }

@@ -14,7 +14,7 @@ from dermai.inference.predictor import Predictor, StoredModel
 from dermai.inference.saved import DamagedModel, SavedModel, probe_input
 from dermai.scores import confusion, label_metrics
 from dermai.tracking.registry import VALIDATION_FILE, Registered, with_members
-from dermai.workspace.paths import SPLIT, require_root
+from dermai.workspace.paths import LEADERBOARD, SPLIT, require_root
 
 MIN_SHARED_IMAGES = 30
 MIN_AGREEMENT = 0.8
@@ -81,12 +81,26 @@ def check_against(candidate: Registered, champion: Registered, config: Config, n
         gain = "{value:+.3f} ({low:+.3f} to {high:+.3f})".format(**estimate(new[metric] - old[metric]))
         say(f"{metric:<19}{new[metric][0]:>10.3f}{old[metric][0]:>10.3f}   {gain}")
     difference = new["balanced_accuracy"][0] - old["balanced_accuracy"][0]
-    if difference < -config.promote.margin - 1e-9:
-        raise Refusal(
-            f"{model.name}'s balanced accuracy is {-difference:.2g} below the champion's, "
-            f"and promote.margin allows {config.promote.margin:g}."
-        )
-    return f"validation balanced accuracy {difference:+.4f} against {champion.uri}, on {len(shared)} images"
+    evidence = f"validation balanced accuracy {difference:+.4f} against {champion.uri}, on {len(shared)} images"
+    if difference >= -config.promote.margin - 1e-9:
+        return evidence
+    if _ranks_higher(model, reigning):
+        say("The candidate is within noise of the best balanced accuracy, and ranks above the champion.")
+        return f"{evidence}; ranked higher"
+    raise Refusal(
+        f"{model.name}'s balanced accuracy is {-difference:.2g} below the champion's, "
+        f"and promote.margin allows {config.promote.margin:g}."
+    )
+
+
+def _ranks_higher(model: SavedModel, reigning: SavedModel) -> bool:
+    """Whether the leaderboard lists these very versions, in this order."""
+    path = require_root() / LEADERBOARD
+    digests = list(read_table(path).get("model_hash", [])) if path.exists() else []
+    return [digest for digest in digests if digest in (model.digest, reigning.digest)] == [
+        model.digest,
+        reigning.digest,
+    ]
 
 
 def _held_out_by_both(candidate: Registered, champion: Registered) -> pd.DataFrame:

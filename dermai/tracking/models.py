@@ -38,6 +38,7 @@ from dermai.workspace.paths import PACKAGE, user_cache
 REQUIREMENTS = (
     "mlflow",
     "numpy",
+    "onnx",
     "opencv-python-headless",
     "openvino",
     "pandas",

@@ -49,7 +49,7 @@ def track_models(config: Config, client: MlflowClient) -> None:
     scores = _scores()
     origin = origin_tags()
     keys = set()
-    images = read_table(SPLIT)[["image_id", "group"]].join(read_manifest(RAW)["pixel_hash"])
+    images = read_table(SPLIT)[["image_id", "group", "fold"]].join(read_manifest(RAW)["pixel_hash"])
     for name, folder in progress("Tracking", folders.items(), unit="model"):
         model = read_model(folder / f"{name}.json")
         # An ensemble's run stands on its members' runs, and is logged again if one of them was deleted.

@@ -15,7 +15,7 @@ VIEW = "dermai-ranking"
 START_PAGE = "DERMAI_START_PAGE"
 STORE_URI = "DERMAI_STORE_URI"
 """These two environment variables tell the server's process where a bare address leads, and what it serves."""
-SHOWN_METRICS = ("val_balanced_accuracy", "val_auc", "val_ece")
+SHOWN_METRICS = ("val_rank", "val_balanced_accuracy", "val_auc", "val_ece")
 
 
 def save_ranking_view(client: MlflowClient) -> None:
@@ -23,9 +23,9 @@ def save_ranking_view(client: MlflowClient) -> None:
     view = {
         "searchFilter": "tags.current = 'true'",
         "orderByKey": f"metrics.`{SHOWN_METRICS[0]}`",
-        "orderByAsc": False,
+        "orderByAsc": True,
         "selectedColumns": [*(f"metrics.`{name}`" for name in SHOWN_METRICS), "tags.`family`"],
-        "columnWidths": {f"metrics.`{SHOWN_METRICS[0]}`": 200},
+        "columnWidths": {"metrics.`val_rank`": 110, "metrics.`val_balanced_accuracy`": 200},
         "runsHiddenMode": "SHOW_ALL",
     }
     experiment = client.get_experiment(experiment_id(client, EXPERIMENT))

@@ -7,13 +7,14 @@ import numpy as np
 
 from dermai.console import notice
 from dermai.files import require_room
-from dermai.inference.runtime import HAS_BFLOAT16
+from dermai.inference.runtime import HAS_BFLOAT16, HAS_VNNI
 from dermai.training.jobs import Job
 from dermai.training.task import Task
 from dermai.workspace.paths import scratch
 
 # Fitted to runs on two cores. Work is in billions of float32 operations at the speed of a large matrix product.
 BFLOAT16_GAIN = 3
+INT8_GAIN = 1.6  # on top of that
 FORWARD_OVERHEAD = 0.8
 TRAINING_FACTOR, TRAINING_OVERHEAD = 4.8, 3.5
 DECODING = 0.3
@@ -57,7 +58,8 @@ def _work(job: Job, task: Task) -> float:
     area = (settings.input_size / 224) ** 2
     gain = BFLOAT16_GAIN if HAS_BFLOAT16 and settings.weights != "random" else 1
     forward = area * (architecture.cost.gigaflops + FORWARD_OVERHEAD) / gain + DECODING
-    work = _extracted(job, task) * forward
+    is_quantised = HAS_VNNI and settings.mode == "frozen" and settings.asks_for_int8
+    work = _extracted(job, task) * forward / (INT8_GAIN if is_quantised else 1)
     if settings.mode == "finetune":
         rows = int(task.trains[:, 0].sum())
         seen = settings.epochs * min(rows, (settings.max_steps or rows) * settings.batch_size)

@@ -16,9 +16,10 @@ from dermai.inference.saved import Network, Part, Record, is_intact, locator, pa
 from dermai.training.feature_cache import is_whole_archive
 from dermai.training.inputs import preprocessing_of
 from dermai.training.jobs import recipe_key
+from dermai.training.parents import parents_fingerprints
 from dermai.training.task import CURVE_NAMES, Fitted, Task
 from dermai.workspace.kept import RECIPE_FILE
-from dermai.workspace.stamps import code_stamp
+from dermai.workspace.stamps import code_stamp, derived_file
 
 
 class TrainedNetwork(Record):
@@ -61,12 +62,18 @@ def write_trained(folder: Path, head: Head, settings: Backbone, task: Task, fitt
     network = Network(**dict(preprocessing_of(settings)), parts=parts, novelty=novelty)
     if network.framing:
         shutil.copyfile(segmenter.PACKAGED, folder / segmenter.FILE)
+    for path in parents_fingerprints(settings):
+        shutil.copyfile(path, folder / path.name)
     check_against_keras(network, locator([folder]))
     rows, folds = np.nonzero(task.validates)
     np.savez(folder / f"{head}.npz", rows=rows, val=fitted.logits[rows, folds], test=fitted.logits[task.test_rows])
+    recorded = settings.model_dump(exclude={"heads"}) | {"head": head, "folds": fitted.logits.shape[1]}
+    if settings.is_derived:
+        with np.load(derived_file(settings.weights)) as parent:
+            recorded["first_weights"] = str(parent["origin"])
     record = TrainedNetwork(
         network=network,
-        settings=settings.model_dump(exclude={"heads"}) | {"head": head, "folds": fitted.logits.shape[1]},
+        settings=recorded,
         curves=[dict(zip(CURVE_NAMES, point, strict=True)) for point in fitted.curves.tolist()],
     )
     write_json(folder / f"{head}.json", record.model_dump())

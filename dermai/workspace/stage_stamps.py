@@ -11,7 +11,7 @@ from dermai.console import notice
 from dermai.errors import InputError
 from dermai.files import read_json, value_digest, write_json
 from dermai.workspace.paths import PACKAGE, REPORTS, STAMPS, STUDIES
-from dermai.workspace.stamps import code_stamp, content_stamp, recipe_stamp, weights_stamp
+from dermai.workspace.stamps import code_stamp, content_stamp, recipe_stamp
 
 # The sections of params.yaml that each stage reads. DVC watches the file, but not the defaults of keys that it lacks.
 STAGE_SETTINGS: dict[str, Any] = {
@@ -28,7 +28,8 @@ STAGE_SETTINGS: dict[str, Any] = {
 }
 
 
-def write_stamps(config: Config, source_stamp: Callable[[], str]) -> None:
+def write_stamps(config: Config, source_stamp: Callable[[], str], weights_stamp: Callable[[str], str]) -> None:
+    """`weights_stamp` is asked for each backbone, by its name."""
     templates = PACKAGE / "report/templates"
     for stage, sections in STAGE_SETTINGS.items():
         parts: list[Any] = [code_stamp(f"stages.{stage}.run"), config.model_dump(include=sections)]
@@ -43,7 +44,7 @@ def write_stamps(config: Config, source_stamp: Callable[[], str]) -> None:
     _stamp_files(STAMPS / "source", places, source_stamp)
     for name, backbone in config.backbones.items():
         path = STAMPS / "weights" / name
-        _stamp_files(path, backbone.weights, partial(weights_stamp, backbone), recipe=recipe_stamp(backbone))
+        _stamp_files(path, backbone.weights, partial(weights_stamp, name), recipe=recipe_stamp(backbone))
     results = [REPORTS / f"{study}{suffix}" for study in STUDIES.values() for suffix in (".csv", ".json")]
     write_json(STAMPS / "studies", content_stamp(results, REPORTS))
 

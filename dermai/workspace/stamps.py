@@ -7,7 +7,7 @@ from functools import cache
 from pathlib import Path
 from typing import Any
 
-from dermai.config import NAMED_WEIGHTS, Backbone, Config
+from dermai.config import DERIVED_SUFFIX, NAMED_WEIGHTS, Backbone, Config
 from dermai.errors import InputError
 from dermai.files import file_digest, read_json, value_digest, write_json
 from dermai.workspace.fingerprint import fingerprint
@@ -47,7 +47,9 @@ def _remembered(question: str, compute: Callable[[], str]) -> str:
 
 def local_weights(backbone: Backbone) -> Path | None:
     """The user's own file behind a backbone, if it has one."""
-    if backbone.catalogue_row.family == "onnx":
+    if backbone.weights.startswith("models:/"):
+        key, typed = "weights", str(derived_file(backbone.weights))
+    elif backbone.catalogue_row.family == "onnx":
         key, typed = "architecture", backbone.architecture
     elif backbone.weights not in NAMED_WEIGHTS:
         key, typed = "weights", backbone.weights
@@ -57,6 +59,11 @@ def local_weights(backbone: Backbone) -> Path | None:
     if not path.is_file():
         raise InputError(f"{backbone.architecture}: there is no weights file {path}. Mend `{key}` in params.yaml.")
     return path
+
+
+def derived_file(uri: str) -> Path:
+    """Where the `prepare` stage leaves the trunk of a registered model."""
+    return scratch("derived") / value_digest(uri)[:16] / f"parent{DERIVED_SUFFIX}"
 
 
 def weights_stamp(backbone: Backbone) -> str:

@@ -8,7 +8,6 @@ import numpy as np
 import onnx
 from onnx import TensorProto, compose, helper, inliner, version_converter
 
-from dermai import NOTICE
 from dermai.data.diagnoses import full_name
 from dermai.errors import InputError
 from dermai.inference.answer import GENERATED, UNFAMILIAR
@@ -16,7 +15,7 @@ from dermai.inference.combining import combine, is_unfamiliar, label_and_set, me
 from dermai.inference.extraction import BLANK_DEVIATION
 from dermai.inference.framing import Outline
 from dermai.inference.novelty import novelty
-from dermai.inference.quality import ADVICE, screen
+from dermai.inference.quality import ADVICE, screen, unusable_warning
 from dermai.inference.saved import Framing, Locator, Part, Preprocessing, SavedModel
 from dermai.networks.graph import IR_VERSION, OPSET
 from dermai.serving.single_file import framing, pictures
@@ -36,15 +35,18 @@ def assemble(model: SavedModel, locate: Locator, card: str) -> Any:
     trace = Trace()
     image = trace.declare("image", TensorProto.UINT8, ["height", "width", 3])
     outputs = trace_answer(model, locate, image.transpose(2, 0, 1).astype(float))
-    file = finish(trace, outputs)
-    facts = {
+    about = {
         "classes": model.classes,
         "names": [full_name(name) for name in model.classes],
         "unusable": REASONS,
-        "advice": ["", *ADVICE.values()],
+        "unusable_warnings": [reason and unusable_warning(reason) for reason in REASONS],
+        "unfamiliar_warning": UNFAMILIAR,
+        "model_warning": GENERATED if model.generated else "",
     }
-    texts = {"notice": f"{NOTICE} {GENERATED}" if model.generated else NOTICE, "unfamiliar": UNFAMILIAR, "card": card}
-    helper.set_model_props(file, {name: json.dumps(value) for name, value in facts.items()} | texts)
+    # Some runtimes, such as onnxruntime-web, cannot read metadata.
+    outputs["about"] = trace.apply("Identity", np.frombuffer(json.dumps(about).encode(), np.uint8))
+    file = finish(trace, outputs)
+    helper.set_model_props(file, {name: json.dumps(value) for name, value in about.items()} | {"card": card})
     return file
 
 

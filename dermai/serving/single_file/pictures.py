@@ -142,7 +142,7 @@ def extent(is_set: Any) -> tuple[Any, Any]:
 
 def quantile(values: Any, mask: Any, share: float) -> Any:
     """`numpy.quantile` of the values under a mask. None of them is negative."""
-    flat = np.where(mask, values, -1).reshape(-1)
+    flat: Any = np.where(mask, values, -1).reshape(-1)
     descending = flat.op("TopK", flat.op("Shape"), outputs=2)
     place = np.maximum((1 - share) * (mask.sum() - 1), 0)
     above = descending[np.floor(place)]

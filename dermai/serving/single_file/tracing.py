@@ -1,7 +1,7 @@
 """Arrays that record what NumPy code does to them as ONNX nodes.
 
-So the code that calibrates, combines and decides is written once, and a new ensemble rule exports by itself. All numbers
-are float32, which holds a photo's coordinates exactly.
+So the code that calibrates, combines and decides is written once, and a new ensemble rule exports by itself. All
+numbers are float32, which holds a photo's coordinates exactly.
 """
 
 from collections.abc import Callable, Sequence

@@ -26,7 +26,7 @@ def scale(inputs: Inputs) -> Iterator[Row]:
 
     def measure(count: int, search: bool) -> dict[str, Run]:
         name, split = f"{'search' if search else 'scale'}-{count}", {"find_duplicates": search}
-        folder = inputs.workspace(name, {"resnet18": BACKBONE}, sources[count], split=split)
+        folder = inputs.workspace(name, {"resnet18": BACKBONE}, sources[count], split=split, tune={"trials": 100})
         stages = STAGES.split()[: 3 if search else None]
         return {stage: run("dvc", "repro", "--single-item", stage, folder=folder) for stage in stages}
 
@@ -41,12 +41,14 @@ def scale(inputs: Inputs) -> Iterator[Row]:
 
 def _write_views(inputs: Inputs, count: int) -> Path:
     """Small random views of the benchmark's files, each counted as a lesion of its own."""
-    folder, parents = inputs.folder / f"views-{count}", pd.read_csv(inputs.labels)
+    folder, parents = inputs.folder / f"views-{count}", pd.read_csv(inputs.sample / "labels.csv")
     if not (folder / "labels.csv").exists():
         (folder / "images").mkdir(parents=True, exist_ok=True)
 
         def write(row: int) -> None:
-            pixels = model_input(decode((inputs.images / f"{parents['image_id'][row]}.jpg").read_bytes()), FILE_SIZE)
+            pixels = model_input(
+                decode((inputs.sample / "images" / f"{parents['image_id'][row]}.jpg").read_bytes()), FILE_SIZE
+            )
             for number in range(row, count, len(parents)):
                 view = random_view(pixels, FILE_SIZE, np.random.default_rng(number))
                 (folder / f"images/view{number}.jpg").write_bytes(encode_jpeg(view))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 from benchmarks.inputs import Inputs
 from benchmarks.measure import Row, run
 from benchmarks.ray_nodes import two_nodes
-from benchmarks.scale import BACKBONE
+from benchmarks.works.scale import BACKBONE
 
 
 def cluster(inputs: Inputs) -> Iterator[Row]:

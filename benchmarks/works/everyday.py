@@ -1,0 +1,48 @@
+"""The commands that have no peer, with the `quick` preset as it comes."""
+
+import shutil
+import sys
+from collections.abc import Iterator
+
+import pandas as pd
+
+from benchmarks.inputs import Inputs
+from benchmarks.measure import Row, Run, median_run, run
+
+ADDED = 100
+CLINIC = 200
+
+
+def everyday(inputs: Inputs) -> Iterator[Row]:
+    """The images that the first run lacks are the data update. Some of the test part stands in for a clinic's."""
+    labels = pd.read_csv(inputs.whole / "labels.csv")
+    clinic = inputs.folder / "clinic"
+    clinic.mkdir(exist_ok=True)
+    local = labels[labels["split"] == "test"].sample(CLINIC, random_state=0).drop(columns="split")
+    for name in local["image_id"]:
+        shutil.copy(inputs.whole / f"images/{name}.jpg", clinic)
+    local.to_csv(clinic / "labels.csv", index=False)
+
+    folder = inputs.folder / "everyday"
+    shutil.rmtree(folder, ignore_errors=True)
+    growing = inputs.folder / "growing.csv"
+    labels[:-ADDED].to_csv(growing, index=False)
+    data = "--data", inputs.whole / "images", "--labels", growing
+    run("dermai", "init", folder, "--preset", "quick", *data, folder=inputs.folder)
+
+    def row(work: str, done: Run, target: str = "") -> Row:
+        return Row(work, "s", {"DermAI": done.timed()}, target)
+
+    yield row(f"`dvc repro` of `quick`, {len(labels) - ADDED:,} images", run("dvc", "repro", folder=folder), "300 s")
+    labels.to_csv(growing, index=False)
+    yield row(f"The same after adding {ADDED} images", run("dvc", "repro", folder=folder))
+    run("dermai", "promote", folder=folder)
+    run("dvc", "repro", folder=folder)
+    yield row("The same with nothing to do", median_run("dvc", "repro", folder=folder), "3 s")
+    yield row("`dermai --help`", median_run("dermai", "--help", folder=folder), "0.3 s")
+    for command in ("predict", "evaluate", "adapt"):
+        yield row(f"`dermai {command}`, {CLINIC} images", run("dermai", command, clinic, folder=folder))
+    embed = f"import dermai; dermai.load().embed({str(clinic)!r})"
+    yield row(f"`model.embed`, {CLINIC} images, with Python's start", run(sys.executable, "-c", embed, folder=folder))
+    (folder / "model.onnx").unlink(missing_ok=True)
+    yield row("`dermai export model.onnx`", run("dermai", "export", "model.onnx", folder=folder))
