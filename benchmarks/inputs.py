@@ -24,7 +24,7 @@ SIZE = 224
 
 
 class Inputs:
-    """`whole` and `sample` are folders with `images/` and a `labels.csv` whose column `split` names the held-out part."""
+    """`whole` and `sample` each hold `images/`, and a `labels.csv` whose column `split` names the held-out part."""
 
     def __init__(self, data: Path, folder: Path) -> None:
         self.folder = folder

@@ -105,6 +105,7 @@ class Train(Section):
     kernel_share: Share = 0
     units: list[Count]
     dropout: Annotated[float, Field(ge=0, lt=1)]
+    feature_noise: Annotated[float, Field(ge=0)] = 0
     epochs: Count
     batch_size: Count
     learning_rate: Annotated[float, Field(gt=0)]
@@ -127,6 +128,8 @@ class Backbone(Train):
     architecture: str
     weights: Annotated[str, Field(min_length=1)] = "hub"
     input_size: Annotated[int, Field(le=1024)] = 224
+    name: Name | None = None
+    """Of its one network, instead of HEAD-ROW."""
     revision: str | None = None
     """A Hugging Face commit, instead of the catalogue's."""
     scaling: Literal["imagenet", "symmetric", "unit", "none"] | None = None
@@ -159,6 +162,8 @@ class Backbone(Train):
             raise ValueError(f"{self.architecture} cannot be fine-tuned; set its mode to frozen")
         if self.scaling and row.family != "onnx":
             raise ValueError("scaling is only for an ONNX trunk")
+        if self.name and len(self.heads) > 1:
+            raise ValueError("name is only for a row with one head")
         self._check_weights(row)
         return self
 
@@ -262,7 +267,7 @@ class Config(Section):
         """Each network's name, with its head and its backbone."""
         heads: tuple[Head, ...] = ("tl", "aetl")
         return {
-            network_name(head, name): NetworkRow(head, name)
+            row.name or network_name(head, name): NetworkRow(head, name)
             for head in heads
             for name, row in self.backbones.items()
             if head in row.heads
@@ -275,9 +280,14 @@ class Config(Section):
 
     def _problems(self) -> list[str]:
         problems = []
-        for name, ensemble in self.ensembles.items():
+        given = {f"ensembles.{name}": name for name in self.ensembles}
+        given |= {f"backbones.{key}.name": row.name for key, row in self.backbones.items() if row.name}
+        for where, name in given.items():
             if name == TUNED or name.startswith(("tl-", "aetl-")):
-                problems.append(f"ensembles.{name}: that name is reserved; choose another")
+                problems.append(f"{where}: that name is reserved; choose another")
+            elif list(given.values()).count(name) > 1:
+                problems.append(f"{where}: another model has that name; choose another")
+        for name, ensemble in self.ensembles.items():
             if len(set(ensemble.members)) < len(ensemble.members):
                 problems.append(f"ensembles.{name}.members: a member is listed twice")
         members = {name: set(ensemble.members) for name, ensemble in self.ensembles.items()}

@@ -40,6 +40,7 @@ train:
   kernel_share: 0.5  # frozen: this share of the logits comes from kernel ridge regression, the rest from the layers below
   units: [128]
   dropout: 0.5
+  feature_noise: 0.0  # the deviation of noise on the head's input while it trains; the components' own is about 1
   epochs: 12
   batch_size: 64
   learning_rate: 0.003
@@ -57,6 +58,7 @@ train:
 
 # weights: random, keras (Keras's download), hub (Hugging Face), the path of a file, or models:/... for a fine-tuned trunk.
 # A row whose name is not an architecture's says `architecture:` and a name, timm/NAME or an ONNX file.
+# Its networks are called tl-ROW and aetl-ROW; a row with one head can give another `name`.
 backbones:
   resnet101: {weights: random, input_size: 48}
   mobilenet: {weights: random, input_size: 64}

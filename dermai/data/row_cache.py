@@ -26,12 +26,12 @@ def cached_rows(
             found = np.array([places.get(key, -1) for key in wanted], int)
             rows[found >= 0] = kept["rows"][found[found >= 0]]
             is_known = found >= 0
-    missing = np.flatnonzero(~is_known)
+    missing = np.flatnonzero(~is_known).tolist()
     with single_threaded_libraries():
         computed = progress(title, map_images(compute, missing), total=len(missing))
         for position, row in zip(missing, computed, strict=True):
             rows[position] = row
-    if len(missing):
+    if missing:
         with replacing(path) as temporary:
             np.savez(temporary, stamp=stamp, keys=wanted, rows=rows)
     return rows

@@ -35,7 +35,7 @@ def train_for_logits(name: str, settings: Backbone, task: Task) -> dict[str, np.
     announce(jobs, task)
     fitted = train(name, settings, task)
     discard(jobs)
-    return {network_name(head, name): item.logits for head, item in fitted.items()}
+    return {settings.name or network_name(head, name): item.logits for head, item in fitted.items()}
 
 
 def leakage_study(config: Config) -> tuple[pd.DataFrame, dict[str, Any]]:
@@ -93,7 +93,7 @@ def training_size_study(config: Config) -> pd.DataFrame:
         has_every_fold = settings.folds in (None, config.split.folds)
         to_train = [count for count in counts if not (has_every_fold and count == config.split.folds)]
         if to_train != counts:  # the main run trained these very folds
-            for model in (network_name(head, name) for head in settings.heads):
+            for model in (settings.name or network_name(head, name) for head in settings.heads):
                 predictions[model, config.split.folds] = Scored.read(NETWORKS, model).val
         folds = [(count, mask) for count in to_train for mask in _folds(split, count, config.split.seed)]
         task = Task.of_folds(Pack(RAW), Pack(AUGMENTED), split, [mask for _, mask in folds])

@@ -36,7 +36,7 @@ class Graph:
 
     def constant(self, value: Any) -> str:
         array = np.asarray(value)
-        if array.dtype not in (np.int8, np.uint8, np.bool):
+        if array.dtype not in (np.int8, np.uint8, np.float16, np.bool):
             array = array.astype(np.int64 if array.dtype.kind == "i" else np.float32)
         name = f"{self._prefix}c{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array, name))

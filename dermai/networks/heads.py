@@ -43,7 +43,10 @@ def build_head(
             features[name] = _fixed_dense(inputs[name], projection.kernel, projection.bias)
 
     widths_out = [*settings.units, classes]
-    x = _dense(features["pooled"], "bd,dku->bku", (folds, widths_out[0]), bias="ku", name="pooled_dense")
+    x = features["pooled"]
+    if settings.feature_noise:
+        x = layers.GaussianNoise(settings.feature_noise)(x)
+    x = _dense(x, "bd,dku->bku", (folds, widths_out[0]), bias="ku", name="pooled_dense")
     outputs = {}
     if head == "aetl":
         cells = features["cells"]

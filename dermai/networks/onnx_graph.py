@@ -232,6 +232,7 @@ _CONVERTERS: dict[str, Callable[..., Value]] = {
     "Dropout": lambda graph, layer, x: x,
     "Einsum": lambda graph, layer, *xs: Value(graph.add("Einsum", *(x.name for x in xs), equation=layer.subscripts)),
     "EinsumDense": _einsum_dense,
+    "GaussianNoise": lambda graph, layer, x: x,
     "GlobalAveragePooling2D": lambda graph, layer, x: Value(
         graph.add("Flatten", graph.add("GlobalAveragePool", graph.first(x)))
     ),

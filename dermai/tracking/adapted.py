@@ -21,7 +21,8 @@ def check_name_is_free(client: MlflowClient, name: str) -> None:
     """An earlier adapted model may get a new version, but no trained model gives up its name."""
     holder = aliased(client, registered_name(name), CURRENT)
     root = find_root()
-    is_listed = root and name in load_config(root / PARAMS).ensembles
+    config = load_config(root / PARAMS) if root else None
+    is_listed = config and name in (*config.networks, *config.ensembles)
     if (
         is_listed
         or name == TUNED

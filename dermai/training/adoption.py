@@ -18,6 +18,8 @@ LATER_SETTINGS = {
     "white_balance",
     "view_range",
     "int8",
+    "name",
+    "feature_noise",
     "kernel_share",
     "source_weight_power",
 }

@@ -67,7 +67,7 @@ def write_trained(folder: Path, head: Head, settings: Backbone, task: Task, fitt
     check_against_keras(network, locator([folder]))
     rows, folds = np.nonzero(task.validates)
     np.savez(folder / f"{head}.npz", rows=rows, val=fitted.logits[rows, folds], test=fitted.logits[task.test_rows])
-    recorded = settings.model_dump(exclude={"heads"}) | {"head": head, "folds": fitted.logits.shape[1]}
+    recorded = settings.model_dump(exclude={"heads", "name"}) | {"head": head, "folds": fitted.logits.shape[1]}
     if settings.is_derived:
         with np.load(derived_file(settings.weights)) as parent:
             recorded["first_weights"] = str(parent["origin"])

@@ -75,7 +75,7 @@ def recipe_stamp(backbone: Backbone) -> str:
     """Covers a backbone's settings with their defaults, its row of the catalogue, and the code that trains it."""
     row = {key: value for key, value in asdict(backbone.catalogue_row).items() if key not in ("cost", "licence")}
     code = code_stamp("training.runner.train", without="train_finetuned" if backbone.mode == "frozen" else "")
-    return value_digest(backbone.model_dump(exclude_none=True), row, code)
+    return value_digest(backbone.model_dump(exclude_none=True, exclude={"name"}), row, code)
 
 
 def study_stamp(config: Config, study: str) -> str:

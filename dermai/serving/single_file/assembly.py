@@ -16,10 +16,11 @@ from dermai.inference.extraction import BLANK_DEVIATION
 from dermai.inference.framing import Outline
 from dermai.inference.novelty import novelty
 from dermai.inference.quality import ADVICE, screen, unusable_warning
-from dermai.inference.saved import Framing, Locator, Part, Preprocessing, SavedModel
+from dermai.inference.saved import INT8_MARK, Framing, Locator, Part, Preprocessing, SavedModel
 from dermai.networks.graph import IR_VERSION, OPSET
 from dermai.serving.single_file import framing, pictures
 from dermai.serving.single_file.quality import measure_quality
+from dermai.serving.single_file.shrinking import shrink_constants
 from dermai.serving.single_file.tracing import Trace
 
 REASONS = ["", *ADVICE]
@@ -35,6 +36,7 @@ def assemble(model: SavedModel, locate: Locator, card: str) -> Any:
     trace = Trace()
     image = trace.declare("image", TensorProto.UINT8, ["height", "width", 3])
     outputs = trace_answer(model, locate, image.transpose(2, 0, 1).astype(float))
+    _shrink_if_quantised(trace, model)
     about = {
         "classes": model.classes,
         "names": [full_name(name) for name in model.classes],
@@ -48,6 +50,18 @@ def assemble(model: SavedModel, locate: Locator, card: str) -> Any:
     file = finish(trace, outputs)
     helper.set_model_props(file, {name: json.dumps(value) for name, value in about.items()} | {"card": card})
     return file
+
+
+def _shrink_if_quantised(trace: Trace, model: SavedModel) -> None:
+    """The segmenter stays as it is: the least change to its logits can move a frame."""
+    parts = [part for _, network in model.networks for part in network.parts]
+    quantised = {file for name, file in trace.origins.items() if INT8_MARK in name}
+    if all(part.trunk in quantised for part in parts):
+        heads = {part.head for part in parts}
+        of_trunks = {name for name, file in trace.origins.items() if file in quantised}
+        of_heads = {name for name, file in trace.origins.items() if file in heads}
+        of_novelty = {item.name for item in trace.constants if item.name not in trace.origins and len(item.dims) == 2}
+        shrink_constants(trace, in_half=of_trunks, in_bytes=of_heads | of_novelty)
 
 
 def finish(trace: Trace, outputs: dict[str, Any]) -> Any:
@@ -128,6 +142,7 @@ def _run(locate: Locator, file: str, **inputs: Any) -> dict[str, Any]:
         trace.name(inputs[item.name.removeprefix(prefix)].name, item.name)
     trace.nodes += graph.node
     trace.constants += graph.initializer
+    trace.origins |= {item.name: file for item in graph.initializer}
     outputs = {}
     for item in graph.output:
         shape = [axis.dim_value or "cells" for axis in item.type.tensor_type.shape.dim[1:]]

@@ -50,6 +50,8 @@ class Trace(Graph):
         super().__init__()
         self.types: dict[str, Any] = {}
         self._known: dict[str, Any] = {}
+        self.origins: dict[str, str] = {}
+        """The saved file that a constant came from, if any."""
 
     def declare(self, name: str, kind: int, shape: Sequence[int | str]) -> Any:
         self.types[name] = helper.make_tensor_type_proto(kind, shape)
