@@ -99,6 +99,20 @@ def init(
     typer.echo(f"Ready. Next: {change}dvc repro", err=True)
 
 
+@app.command()
+def sample(
+    folder: Annotated[Path, typer.Argument(metavar="DIR")],
+    lesions: Annotated[int, typer.Option(min=10, max=10_000)] = 100,
+    seed: Annotated[int, typer.Option(min=0, help="Another seed gives other lesions.")] = 0,
+    other_camera: Annotated[bool, typer.Option("--other-camera", help="Draw them bluer and softer.")] = False,
+) -> None:
+    """Write generated photos and their labels, to try DermAI without data."""
+    from dermai.data.sample import write_sample
+
+    count = write_sample(folder, lesions, seed, other_camera)
+    typer.echo(f"Wrote {count} generated photos of {lesions} lesions to {folder}.", err=True)
+
+
 def _read_as(context: typer.Context, *paths: str) -> list[Any]:
     """These sources, each with all of the command's options for sources."""
     return sources_from_flags([*context.obj, *(("--data", path) for path in paths)])[1]

@@ -3,6 +3,7 @@
 import shutil
 import sys
 from collections.abc import Iterator
+from pathlib import Path
 
 import pandas as pd
 
@@ -14,14 +15,8 @@ CLINIC = 200
 
 
 def everyday(inputs: Inputs) -> Iterator[Row]:
-    """The images that the first run lacks are the data update. Some of the test part stands in for a clinic's."""
-    labels = pd.read_csv(inputs.whole / "labels.csv")
-    clinic = inputs.folder / "clinic"
-    clinic.mkdir(exist_ok=True)
-    local = labels[labels["split"] == "test"].sample(CLINIC, random_state=0).drop(columns="split")
-    for name in local["image_id"]:
-        shutil.copy(inputs.whole / f"images/{name}.jpg", clinic)
-    local.to_csv(clinic / "labels.csv", index=False)
+    """The images that the first run lacks are the data update."""
+    labels = pd.read_csv(inputs.whole / "labels.csv").drop(columns="split")
 
     folder = inputs.folder / "everyday"
     shutil.rmtree(folder, ignore_errors=True)
@@ -40,9 +35,22 @@ def everyday(inputs: Inputs) -> Iterator[Row]:
     run("dvc", "repro", folder=folder)
     yield row("The same with nothing to do", median_run("dvc", "repro", folder=folder), "3 s")
     yield row("`dermai --help`", median_run("dermai", "--help", folder=folder), "0.3 s")
+    clinic = _write_clinic(inputs, folder)
     for command in ("predict", "evaluate", "adapt"):
         yield row(f"`dermai {command}`, {CLINIC} images", run("dermai", command, clinic, folder=folder))
     embed = f"import dermai; dermai.load().embed({str(clinic)!r})"
     yield row(f"`model.embed`, {CLINIC} images, with Python's start", run(sys.executable, "-c", embed, folder=folder))
     (folder / "model.onnx").unlink(missing_ok=True)
     yield row("`dermai export model.onnx`", run("dermai", "export", "model.onnx", folder=folder))
+
+
+def _write_clinic(inputs: Inputs, workspace: Path) -> Path:
+    """Some of the test part stands in for a clinic's images."""
+    clinic = inputs.folder / "clinic"
+    shutil.rmtree(clinic, ignore_errors=True)
+    clinic.mkdir()
+    local = pd.read_csv(workspace / "data/split.csv").query("part == 'test'").sample(CLINIC, random_state=0)
+    for name in local["image_id"]:
+        shutil.copy(inputs.whole / f"images/{name}.jpg", clinic)
+    local[["image_id", "lesion_id", "label"]].to_csv(clinic / "labels.csv", index=False)
+    return clinic

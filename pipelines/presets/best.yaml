@@ -1,6 +1,6 @@
 # dermai init --preset best && dvc repro
-# Four frozen backbones and one fine-tuned, from Hugging Face. Expect over an hour and a half on two cores.
-# See docs/results.md.
+# Frozen backbones from Hugging Face, their ensemble `tuned`, and `compact`, which exports to one small file.
+# docs/results.md gives its time and scores.
 preset: best
 data: {source: ham10000}
 split: {folds: 5}
@@ -11,11 +11,13 @@ train:
   components: 512
   views: 1280
   units: [256]
+  feature_noise: 0.6
+  epochs: 30
   batch_size: 128
   learning_rate: 0.002
   weight_decay: 1.0
 backbones:
-  dinov2_small: {weights: hub, input_size: 224, views: 2048}
+  dinov2_small: {name: compact, weights: hub, input_size: 224, int8: true, components: 224, views: 2048}
   efficientnetv2_s: {weights: hub, input_size: 288}
   convnext_tiny: {weights: hub, input_size: 256}
   dinov2_base: {weights: hub, input_size: 224, framing: centre}

@@ -1,5 +1,5 @@
 # dermai init --preset hub && dvc repro
-# Seven frozen backbones with weights from Hugging Face. Test balanced accuracy 0.781; see docs/results.md.
+# Seven frozen backbones with weights from Hugging Face. docs/results.md gives its scores.
 # resnet50 stands in for resnet101, resnet18 for nasnet_mobile, dinov2_small for mobilenet, vit_base for efficientnet_b7.
 preset: hub
 data: {source: ham10000}

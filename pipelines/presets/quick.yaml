@@ -1,6 +1,6 @@
 # dermai init --preset quick --data SOURCE && dvc repro
 # One frozen backbone with one head, for your own images. `--backbone NAME` picks another.
-# On HAM10000, 5 minutes on two cores with bfloat16, and a test balanced accuracy of 0.769. See docs/results.md.
+# It trains the same network as the `best` preset's `compact`. docs/results.md gives its time and scores.
 preset: quick
 data: {source: ham10000}
 split: {folds: 5}
@@ -8,10 +8,11 @@ augment: {per_class: 0}
 train:
   heads: [tl]
   pooling: moments
-  components: 512
+  components: 224
   views: 2048
-  kernel_share: 0.7
   units: [256]
+  feature_noise: 0.6
+  epochs: 30
   batch_size: 128
   learning_rate: 0.002
   weight_decay: 1.0

@@ -14,6 +14,7 @@ from dermai.console import progress
 from dermai.data.diagnoses import fold, is_ham10000
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
+from dermai.data.sample import PREFIX
 from dermai.data.seen import public_id
 from dermai.data.sources.archives import Entry, list_entries
 from dermai.data.sources.classes import join_classes, settle_labels
@@ -54,15 +55,21 @@ def read_labels(
             if len(sources) == 1:
                 raise
             raise type(error)(f"In {name}: {error}") from error
-        origin = "ham10000" if is_ham10000(row.values["image_id"] for row in by_source[name]) else "other"
+        origin = _origin(source, [row.values["image_id"] for row in by_source[name]])
         for row in rows:
-            row.values |= {"source": name, "origin": "generated" if source.source == "generated" else origin}
+            row.values |= {"source": name, "origin": origin}
             if row.files and (mask := photos.mask_of(row.files[0])):
                 masks[row.files[0]] = mask
     if len(sources) > 1:
         by_source = join_classes(by_source)
         _keep_ids_apart(by_source)
     return Labelled([row for rows in by_source.values() for row in rows], masks)
+
+
+def _origin(source: Source, image_ids: list[str]) -> str:
+    if source.source == "generated" or all(name.startswith(PREFIX) for name in image_ids):
+        return "generated"
+    return "ham10000" if is_ham10000(image_ids) else "other"
 
 
 def _source_names(sources: Sequence[Source]) -> list[str]:
