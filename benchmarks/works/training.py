@@ -39,7 +39,7 @@ def time_to_model(inputs: Inputs) -> Iterator[Row]:
         ours.append((score, done.timed(f"{size} px, BA {score:.3f}")))
     count = len(pd.read_csv(inputs.whole / "labels.csv"))
     for title, task, recipe, target in (
-        ("five epochs of ResNet18", "fine_tune", {"backbone": "resnet18", "size": 160, "epochs": 5}, "5x"),
+        ("five epochs of ResNet18", "fine_tune", {"backbone": "resnet18", "size": 128, "epochs": 5}, "5x"),
         ("DINOv2-S and logistic regression", "probe", {"backbone": "dinov2_small", "size": SIZE}, "1.5x"),
     ):
         theirs = contender("timm", task, inputs.whole, **recipe)
@@ -52,7 +52,7 @@ def time_to_model(inputs: Inputs) -> Iterator[Row]:
 def features(inputs: Inputs) -> Iterator[Row]:
     names = [name for name in ARCHITECTURES if name != "tiny"]
     inputs.keras_weights(*(name for name in names if ARCHITECTURES[name].application and name not in RANDOM))
-    counts = {name: 8 * int(np.clip(60 // ARCHITECTURES[name].cost.gigaflops, 2, 24)) for name in names}
+    counts = {name: 8 * int(np.clip(50 // ARCHITECTURES[name].cost.gigaflops, 1, 20)) for name in names}
     runs = {
         who: contender(who, "features", inputs.sample, counts=counts, random=RANDOM, size=SIZE)
         for who in ("DermAI", "Keras", "timm")
@@ -69,7 +69,7 @@ def features(inputs: Inputs) -> Iterator[Row]:
 
 def fine_tuning(inputs: Inputs) -> Iterator[Row]:
     """Whole processes. Both train on the sample's training rows, and the AUC is that of its held-out rows."""
-    theirs = contender("timm", "fine_tune", inputs.sample, backbone="dinov2_small", size=FINE_TUNED_SIZE, epochs=5)
+    theirs = contender("timm", "fine_tune", inputs.sample, backbone="dinov2_small", size=FINE_TUNED_SIZE, epochs=3)
     recipe = {"mode": "finetune", "stages": 1, "warm_start": True, "folds": 1, "epochs": 1, "views": 512}
     recipe |= {"batch_size": 32, "learning_rate": 0.0005, "trunk_rate": 0.0025, "fresh_views": True}
     folder = inputs.workspace("fine-tuning", {"dino": _dino(FINE_TUNED_SIZE) | recipe})

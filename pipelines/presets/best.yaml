@@ -19,11 +19,10 @@ train:
 backbones:
   dinov2_small: {name: compact, weights: hub, input_size: 224, int8: true, components: 224, views: 2048}
   efficientnetv2_s: {weights: hub, input_size: 288}
-  convnext_tiny: {weights: hub, input_size: 256}
   dinov2_base: {weights: hub, input_size: 224, framing: centre}
   dinov2_large: {weights: hub, input_size: 224}
 ensembles: {}
 tune: {trials: 100}
-decision: {prior_power: 0.65, critical_sensitivity: 0.82}
+decision: {prior_power: 0.85, critical_sensitivity: 0.82}
 studies:
   leakage: {backbones: [efficientnetv2_s], input_size: 112, seeds: 3}

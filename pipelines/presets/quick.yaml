@@ -20,6 +20,6 @@ backbones:
   dinov2_small: {weights: hub, input_size: 224}
 ensembles: {}
 tune: {trials: 0}
-decision: {prior_power: 0.65, critical_sensitivity: 0.82}
+decision: {prior_power: 0.85, critical_sensitivity: 0.82}
 studies:
   leakage: {backbones: [dinov2_small], input_size: 112, seeds: 3}
