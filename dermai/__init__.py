@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+import warnings
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
@@ -30,6 +31,8 @@ for _name, _value in {
     "TF_ENABLE_ONEDNN_OPTS": "1",  # TensorFlow leaves it off without AVX-512, yet it speeds up convolutions there too
 }.items():
     os.environ.setdefault(_name, _value)
+
+warnings.filterwarnings("ignore", "IProgress not found")  # in a notebook, from a progress bar that is never shown
 
 
 def __getattr__(name: str) -> Any:

@@ -32,7 +32,9 @@ def test_a_released_workspace_store_and_export_still_answer(archive, tmp_path, m
     for ref in (None, "tuned", "exported"):
         answer = dermai.load(ref).predict("picture.png").iloc[0]
         assert answer["predicted"] == expected["predicted"]
-        assert answer[list(expected["probabilities"])].to_dict() == pytest.approx(expected["probabilities"], abs=tolerance(archive))
+        assert answer[list(expected["probabilities"])].to_dict() == pytest.approx(
+            expected["probabilities"], abs=tolerance(archive)
+        )
     assert list(load_config().networks) == ["tl-a", "aetl-a"]
     workspace = Workspace(tmp_path)
     assert all(workspace.client.list_artifacts(run.info.run_id) for run in workspace.runs())
