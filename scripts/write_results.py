@@ -1,9 +1,9 @@
 """Writes the tables of docs/results.md and README.md from finished workspaces.
 
-    python scripts/write_results.py BEST HUB
+    python scripts/write_results.py QUICK BEST HUB CONFIRMED_PAIRS.csv
 
-BEST is a workspace of the `best` preset on HAM10000, in which measure_clinics.py has run for `tuned` and `compact`, and
-measure_steadiness.py for `compact`. HUB is one of the `hub` preset, with its leakage and training-size studies.
+The first three are workspaces of those presets on HAM10000. measure_clinics.py must have run for `OUTSIDE_MODELS`,
+measure_steadiness.py for `compact`, and in HUB the leakage and training-size studies. The file lists known duplicates.
 A table stands between `<!-- NAME -->` and `<!-- end -->`, and the function of that name gives its rows.
 """
 
@@ -17,12 +17,13 @@ from typing import Any
 import pandas as pd
 
 REPOSITORY = Path(__file__).parent.parent
-BEST, HUB = map(Path, sys.argv[1:])
-HEADLINE_MODELS = {
+QUICK, BEST, HUB, CONFIRMED_PAIRS = map(Path, sys.argv[1:])
+OUTSIDE_MODELS = {
+    "`quick`": (QUICK, "tl-dinov2_small"),
     "`best`: `tuned`": (BEST, "tuned"),
     "`best`: `compact`": (BEST, "compact"),
-    "`hub`: `tuned`": (HUB, "tuned"),
 }
+HEADLINE_MODELS = OUTSIDE_MODELS | {"`hub`: `tuned`": (HUB, "tuned")}
 CLINICS = ("ISIC 2017", "Barcelona", "London")
 PROTOCOLS = {"lesion": "By lesion", "image": "By image (**leaky**)", "paper": "The paper's (**leaky**)"}
 PAPER_ACCURACIES = {"TL": 0.953, "aeTL": 0.983, "EBDL": 0.995, "aeEBDL": 0.996}
@@ -39,8 +40,8 @@ def interval(row: Mapping[str, float], form: str = ".3f") -> str:
     return f"{row['value']:{form}} ({row['low']:{form}} to {row['high']:{form}})"
 
 
-def outside(clinic: str, model: str) -> Any:
-    return json.loads((BEST / "measured" / clinic / model / "result.json").read_text())
+def outside(clinic: str, workspace: Path, model: str) -> Any:
+    return json.loads((workspace / "measured" / clinic / model / "result.json").read_text())
 
 
 def test_scores() -> Rows:
@@ -70,12 +71,12 @@ def best_validation() -> Rows:
 
 def other_clinics() -> Rows:
     for clinic in CLINICS:
-        for model in ("tuned", "compact"):
-            result = outside(clinic, model)
+        for title, (workspace, model) in OUTSIDE_MODELS.items():
+            result = outside(clinic, workspace, model)
             low, high = result["intervals"]["auc_mel"]
             yield {
                 "Clinic": clinic,
-                "Model": f"`{model}`",
+                "Model": title,
                 "Melanomas of images": f"{sum(result['confusion']['mel'].values())} of {result['images']}",
                 "AUC": interval({"value": result["auc_mel"], "low": low, "high": high}),
                 "Sensitivity": f"{result['sensitivity_mel']:.2f}",
@@ -87,21 +88,21 @@ def other_clinics() -> Rows:
 
 
 def headline() -> Rows:
-    by_class = read(BEST, "reports/tables/per_class", "model", "class", "metric")["value"]
+    metrics = ("auc", "sensitivity", "specificity")
     for place in ("HAM10000's test part", *CLINICS):
-        row = {"Melanoma against the rest": place}
-        for model in ("tuned", "compact"):
-            metrics = ("auc", "sensitivity", "specificity")
+        row = {"Melanoma: AUC / sensitivity / specificity": place}
+        for title, (workspace, model) in OUTSIDE_MODELS.items():
             if place in CLINICS:
-                values = [outside(place, model)[f"{metric}_mel"] for metric in metrics]
+                values = [outside(place, workspace, model)[f"{metric}_mel"] for metric in metrics]
             else:
+                by_class = read(workspace, "reports/tables/per_class", "model", "class", "metric")["value"]
                 values = [by_class[model, "mel", metric] for metric in metrics]
-            row[f"`{model}`: AUC, sensitivity, specificity"] = ", ".join(f"{value:.2f}" for value in values)
+            row[title] = " / ".join(f"{value:.2f}" for value in values)
         yield row
 
 
 def adapting() -> Rows:
-    for (clinic, labels), draws in read(BEST, "measured/adapting").groupby(["clinic", "labels"]):
+    for (clinic, labels), draws in read(QUICK, "measured/adapting").groupby(["clinic", "labels"]):
         yield {
             "Clinic": clinic,
             "Local labels": labels,
@@ -161,6 +162,14 @@ def training_size() -> Rows:
     means = read(HUB, "reports/training_size").pivot_table("val_balanced_accuracy", "family", "folds")
     for family, title in (("tl", "TL"), ("aetl", "aeTL")):
         yield {"Family": title} | {f"{folds} folds": f"{value:.3f}" for folds, value in means.loc[family].items()}
+
+
+def duplicates() -> Rows:
+    found = read(BEST, "data/duplicates")
+    known = {frozenset(pair) for pair in pd.read_csv(CONFIRMED_PAIRS).iloc[:, :2].to_numpy().tolist()}
+    for title, pairs in (("Confident", found[found["confident"]]), ("Likely or confident", found)):
+        confirmed = sum(frozenset(pair) in known for pair in pairs[["image_a", "image_b"]].to_numpy().tolist())
+        yield {"Verdict": title, f"Of the {len(known)}": confirmed, "Other pairs": len(pairs) - confirmed}
 
 
 def markdown(match: re.Match[str]) -> str:
