@@ -44,6 +44,15 @@ def test_promote_refuse_and_roll_back(workspace, ranked):
         champion.rollback(None, print)
 
 
+def test_a_model_that_ranks_higher_passes_with_a_lower_balanced_accuracy(workspace, ranked):
+    best, worst = ranked
+    promote(best)
+    board = workspace.table("reports/leaderboard.csv")
+    board.sort_values("model", key=lambda names: names != worst).to_csv("reports/leaderboard.csv", index=False)
+    promote()
+    assert reigning() == worst
+
+
 def test_the_first_champion_must_pass_the_floor(workspace, ranked):
     model = dermai.load(ranked[1]).model
     weakest = min(model.classes, key=lambda name: model.validation[f"sensitivity_{name}"])

@@ -44,6 +44,7 @@ def test_the_best_preset_shares_the_test_part_and_switches_back(bare):
     demo = (bare.root / "params.yaml").read_text(), config(bare).split
     init_workspace(bare.root, "best")
     assert (config(bare).split.seed, config(bare).split.test_share) == (demo[1].seed, demo[1].test_share)
+    assert config(bare).backbones[config(bare).networks["compact"].backbone].int8 is True
     assert {row.weights for row in config(bare).backbones.values()} == {"hub"}
     init_workspace(bare.root, "demo")
     assert (bare.root / "params.yaml").read_text() == demo[0]
@@ -56,6 +57,8 @@ def test_the_best_preset_shares_the_test_part_and_switches_back(bare):
         ({"train.epoch": 3}, "train.epoch: unknown key"),
         ({"train.epochs": 0}, "train.epochs: .*not 0"),
         ({"split.folds": "ten"}, "split.folds"),
+        ({"backbones.mobilenet.name": "small"}, "only for a row with one head"),
+        ({"backbones.mobilenet.name": "ebdl-1", "backbones.mobilenet.heads": ["tl"]}, "another model has that name"),
         ({"backbones.mobilenet.size": 9}, "backbones.mobilenet.size: unknown key"),
         ({"backbones.mobilenet.weights": "hub"}, "no hub weights for mobilenet"),
         ({"backbones.mobilenet.weights": "imagenet"}, "weights must be"),

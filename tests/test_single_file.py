@@ -23,7 +23,7 @@ from dermai.inference.framing import ON_LESION, USUAL_LIGHT, Framer, trunk_input
 from dermai.inference.quality import measure_quality
 from dermai.inference.saved import Preprocessing
 from dermai.serving.export import export_file
-from dermai.serving.single_file import framing, pictures, quality
+from dermai.serving.single_file import framing, pictures, quality, shrinking
 from dermai.serving.single_file.assembly import finish, trace_outline
 from dermai.serving.single_file.tracing import Trace
 
@@ -134,6 +134,17 @@ def test_a_model_of_format_1_is_written_as_one_file_and_no_file_is_overwritten(t
     before = (tmp_path / "old.onnx").read_bytes()
     assert "already exists" in Workspace(tmp_path).dermai("export", "old.onnx", "--model", "exported", code=2).stderr
     assert (tmp_path / "old.onnx").read_bytes() == before
+
+
+def test_an_int8_model_is_stored_in_fewer_bits_and_answers_alike(tmp_path, monkeypatch):
+    with tarfile.open(FIXTURES / "format-2.tar.xz") as stored:
+        stored.extractall(tmp_path, filter="data")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(shrinking, "LARGE", 2000)
+    photos = [pixels for _, pixels in generate(6, seed=3)]
+    assert_answers_alike(dermai.load("exported"), tmp_path / "small.onnx", photos[:4])
+    stored = {item.data_type for item in onnx.load("small.onnx").graph.initializer if item.name.startswith("stored")}
+    assert {TensorProto.INT8, TensorProto.FLOAT16} <= stored
 
 
 def test_the_example_page_answers_in_a_browser_and_uploads_nothing(trained, test_images, tmp_path, page):

@@ -1,4 +1,5 @@
 import tracemalloc
+from contextlib import chdir
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ from dermai.data.duplicates import describe, find_duplicates
 from dermai.data.generated import generate
 from dermai.data.images import encode_jpeg
 from dermai.data.pack import Pack, write_pack
+from dermai.data.row_cache import cached_rows
 from dermai.data.split import check_split
 from dermai.errors import InputError
 from dermai.evaluation.leakage import protocol_masks
@@ -134,7 +136,8 @@ def test_the_search_keeps_under_30_kilobytes_for_each_image_whatever_its_size():
 def duplicates_among(folder, images):
     rows = (({"image_id": name, "lesion_id": name}, content) for name, content in images.items())
     write_pack(folder, rows, ["image_id", "lesion_id"])
-    found = find_duplicates(Pack(folder))
+    with chdir(folder):
+        found = find_duplicates(Pack(folder))
     return {frozenset(pair) for pair in found[found["confident"]][["image_a", "image_b"]].to_numpy()}
 
 
@@ -152,3 +155,23 @@ def test_confirmed_ham10000_pairs_are_found(tmp_path):
     paths = {path.stem: path for path in sorted((SHARED / "ham10000").rglob("*.jpg"))}
     names = sorted({*list(paths)[::40], *(name for pair in pairs for name in pair)})
     assert len(duplicates_among(tmp_path, {name: paths[name].read_bytes() for name in names}) & pairs) >= 14
+
+
+def test_only_new_rows_are_computed_unless_the_code_changed_or_the_cache_is_damaged(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+
+    def computed(keys, stamp="one"):
+        asked = []
+
+        def compute(position):
+            asked.append(keys[position])
+            return (ord(keys[position]),)
+
+        rows = cached_rows("Letters", stamp, keys, np.dtype([("code", int)]), compute)
+        assert rows["code"].tolist() == list(map(ord, keys))
+        return "".join(sorted(asked))
+
+    assert [computed(list(keys)) for keys in ("abc", "dca", "ad", "")] == ["abc", "d", "", ""]
+    assert computed(list("ad"), stamp="two") == "ad"
+    (tmp_path / ".dermai/rows/letters.npz").write_bytes(b"PK\3\4 cut off")
+    assert computed(list("ad"), stamp="two") == "ad"

@@ -24,7 +24,7 @@ def cached_rows(
         if kept["stamp"] == stamp:
             places = {key: place for place, key in enumerate(kept["keys"])}
             found = np.array([places.get(key, -1) for key in wanted], int)
-            rows[found >= 0] = kept["rows"][found[found >= 0]]
+            rows = kept["rows"].take(found)  # what an unknown key gets here is overwritten below
             is_known = found >= 0
     missing = np.flatnonzero(~is_known).tolist()
     with single_threaded_libraries():
