@@ -173,7 +173,11 @@ def duplicates() -> Rows:
 
 
 def markdown(match: re.Match[str]) -> str:
-    rows = list(globals()[match[1]]())
+    try:
+        rows = list(globals()[match[1]]())
+    except FileNotFoundError as error:
+        print(f"The table {match[1]} stays as it is, since there is no {error.filename}.")
+        return match[0]
     lines = [list(rows[0]), ["---"] * len(rows[0]), *(row.values() for row in rows)]
     table = "\n".join(f"| {' | '.join(map(str, cells))} |" for cells in lines)
     return f"<!-- {match[1]} -->\n{table}\n<!-- end -->"

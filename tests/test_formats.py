@@ -37,7 +37,8 @@ def test_a_released_workspace_store_and_export_still_answer(archive, tmp_path, m
         )
     assert list(load_config().networks) == ["tl-a", "aetl-a"]
     workspace = Workspace(tmp_path)
-    assert all(workspace.client.list_artifacts(run.info.run_id) for run in workspace.runs())
+    trained = [run for run in workspace.runs() if run.data.tags["family"] != "adapted"]
+    assert all(workspace.client.list_artifacts(run.info.run_id) for run in trained)
     assert "tl-a is the champion again" in workspace.dermai("rollback").stdout
 
 

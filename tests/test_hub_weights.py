@@ -23,8 +23,10 @@ def test_hub_weights_are_pinned_to_a_commit(name):
     assert re.fullmatch("[0-9a-f]{40}", ARCHITECTURES[name].hub.revision)
 
 
-@pytest.mark.integration
-@pytest.mark.parametrize("name", EXPECTED)
+@pytest.mark.parametrize(
+    "name",
+    [pytest.param(name, marks=pytest.mark.slow if "large" in name else pytest.mark.integration) for name in EXPECTED],
+)
 def test_import_matches_the_source_library(name):
     require_hub()
     photo = load_sample_image("flower.jpg")[None, :336:3, 150:486:3]

@@ -11,6 +11,7 @@ from support import Workspace, require_hub, settings
 
 from dermai.data.generated import sample_inputs
 from dermai.inference.runtime import HAS_VNNI, Session
+from dermai.networks import quantisation
 from dermai.networks.export import frozen_trunk
 from dermai.networks.precision import runs_in_int8
 
@@ -47,7 +48,7 @@ def test_a_quantised_trunk_is_small_and_gives_the_same_features_with_any_process
         require_hub()
     full = frozen_trunk(settings(int8=False, **row))
     small = frozen_trunk(settings(int8=True, **row))
-    assert len(small.content) < 0.35 * len(full.content)
+    assert len(small.content) < 0.4 * len(full.content)
     assert small.content == frozen_trunk(settings(int8=True, **row)).content
     weights = map(numpy_helper.to_array, onnx.load(io.BytesIO(small.content)).graph.initializer)
     assert max(np.abs(values).max() for values in weights if values.dtype == np.int8) == 63
@@ -60,3 +61,16 @@ def test_a_quantised_trunk_is_small_and_gives_the_same_features_with_any_process
     np.save(tmp_path / "images.npy", images)
     Workspace(tmp_path, ONEDNN_MAX_CPU_ISA="AVX2").run("python", "-c", WITHOUT_VNNI)
     assert error(np.load(tmp_path / "pooled.npy"), expected) < 0.2
+
+
+def test_a_trunk_that_openvino_would_not_keep_in_integers_runs_in_float(monkeypatch):
+    images = sample_inputs(32, 2)
+    full = frozen_trunk(settings()).content
+
+    def runs_in_float(content):
+        fast, exact = (Session(content, exact).run_images(["pooled"], images)["pooled"] for exact in (False, True))
+        return np.array_equal(fast, exact)
+
+    assert runs_in_float(quantisation.quantise(full, images)) != HAS_VNNI
+    monkeypatch.setattr(quantisation, "_is_heavy", lambda node, constants: node.op_type == "Conv")
+    assert runs_in_float(quantisation.quantise(full, images))

@@ -11,7 +11,7 @@ import numpy as np
 from numpy._core._multiarray_umath import __cpu_features__
 
 from dermai.errors import InputError
-from dermai.inference.saved import HALF_MARK, INT8_MARK, Locator, Network, probe_input
+from dermai.inference.saved import HALF_MARK, INT8_MARK, OUTPUTS, Locator, Network, probe_input
 from dermai.parallel import CORES, WORKERS, map_images
 
 # OpenVINO's model converter reports each import to its makers, and OpenVINO does without it if it cannot be imported.
@@ -47,11 +47,15 @@ class Session:
 
     def __init__(self, model: Path | bytes, exact: bool = False) -> None:
         content = model.read_bytes() if isinstance(model, Path) else model
-        self._model = _CORE.read_model(content)
-        if self._model.has_rt_info(["framework", INT8_MARK]) and (exact or not HAS_VNNI):
+        self._lock = Lock()
+        self._open(content, exact)
+        if self._model.has_rt_info(["framework", INT8_MARK]) and (exact or not HAS_VNNI or not self._is_all_integer()):
             from dermai.inference.dequantisation import dequantise  # ONNX is slow to import
 
-            self._model = _CORE.read_model(dequantise(content))
+            self._open(dequantise(content), exact)
+
+    def _open(self, content: bytes, exact: bool) -> None:
+        self._model = _CORE.read_model(content)
         self.half = HAS_BFLOAT16 and not exact and self._model.has_rt_info(["framework", HALF_MARK])
         self.inputs = [item.any_name for item in self._model.inputs]
         self._ends = {item.node.friendly_name.split("/")[0]: item for item in self._model.outputs}
@@ -59,7 +63,12 @@ class Session:
         if self.inputs == ["input"]:  # a trunk is faster in a fixed shape
             self._model.reshape([1, *list(self._model.input().partial_shape)[1:]])
         self._compiled: dict[tuple[str, ...], tuple[Any, list[Any]]] = {}
-        self._lock = Lock()
+
+    def _is_all_integer(self) -> bool:
+        """Where OpenVINO turns 8-bit weights back into floats itself, one compilation in a hundred gets them wrong."""
+        compiled, _ = self.compile(OUTPUTS)
+        steps = (step.get_rt_info() for step in compiled.get_runtime_model().get_ops())
+        return not any(step["layerType"] == "Convert" and step["runtimePrecision"] == "i8" for step in steps)
 
     def compile(self, outputs: Sequence[str]) -> tuple[Any, list[Any]]:
         """The network that gives these outputs, and its requests that no thread is using."""

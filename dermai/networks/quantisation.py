@@ -69,7 +69,9 @@ def _is_heavy(node: Any, constants: dict[str, Any]) -> bool:
         return False
     shape = constants[node.input[1]].dims
     is_grouped = any(item.name == "group" and item.i > 1 for item in node.attribute)
-    return len(shape) in (2, 4) and min(shape[:2]) >= MIN_CHANNELS and not is_grouped
+    is_strided = any(item.name == "strides" and max(item.ints) > 1 for item in node.attribute)
+    skips_pixels = is_strided and list(shape[2:]) == [1, 1]  # as a ResNet's shortcuts, which OpenVINO keeps in float
+    return len(shape) in (2, 4) and min(shape[:2]) >= MIN_CHANNELS and not (is_grouped or skips_pixels)
 
 
 def _kernel(node: Any, constants: dict[str, Any]) -> np.ndarray:
