@@ -19,6 +19,7 @@ from dermai.data.generated import generate
 from dermai.data.images import decode
 from dermai.errors import InputError
 from dermai.inference import segmenter
+from dermai.inference.combining import label_and_set
 from dermai.inference.framing import ON_LESION, USUAL_LIGHT, Framer, trunk_input
 from dermai.inference.quality import measure_quality
 from dermai.inference.saved import Preprocessing
@@ -104,7 +105,10 @@ def assert_answers_alike(model, path, photos):
         expected = model.answer(pixels)
         probabilities, label, kept, unfamiliar, unusable, _ = session.run(None, {"image": pixels})
         assert dict(zip(classes, probabilities, strict=True)) == pytest.approx(expected.probabilities, abs=0.02)
-        assert (classes[label], set(classes[kept])) == (expected.predicted, set(expected.not_ruled_out))
+        # Rounding may tip a near tie, so the decision is checked on the file's own probabilities.
+        is_flagged = np.array(expected.unfamiliar or bool(expected.unusable))
+        expected_label, expected_set = label_and_set(model.model, probabilities, is_flagged)
+        assert (label, kept.tolist()) == (expected_label, expected_set.tolist())
         assert (unfamiliar, json.loads(metadata["unusable"])[unusable]) == (expected.unfamiliar, expected.unusable)
 
 
