@@ -24,6 +24,7 @@ def pytest_collection_modifyitems(items):
     for item in items:
         if {"trained", "own"} & set(item.fixturenames) and not item.get_closest_marker("slow"):
             item.add_marker(pytest.mark.integration)
+            item.add_marker(pytest.mark.shared_workspace)
 
 
 @pytest.fixture(scope="session")

@@ -121,7 +121,8 @@ def test_a_new_ensemble_trains_nothing_and_test_scoring_can_be_off(workspace):
     assert "no model" in workspace.dermai("promote", "stack", code=2).stderr
 
 
-@pytest.mark.parametrize("mode", ["--temp", pytest.param("--queue", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("mode", ["--temp", "--queue"])
 def test_an_experiment_retrains_one_backbone_and_keeps_its_runs(workspace, mode):
     output = workspace.run("dvc", "exp", "run", mode, "-S", "backbones.a.input_size=24").stdout
     if mode == "--queue":
@@ -154,6 +155,7 @@ def test_processes_opening_a_new_store_at_once_do_not_break_it(workspace):
     assert len(workspace.runs()) == len(workspace.versions()) == len(MODELS)
 
 
+@pytest.mark.slow
 def test_the_studies_reach_the_report_and_are_never_registered(trained, workspace):
     workspace.dermai("study", "leakage")
     table = workspace.table("reports/leakage.csv")

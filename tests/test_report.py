@@ -29,8 +29,8 @@ def test_the_report_opens_offline_and_fits_the_screen(trained, page, width):
 def test_the_leaderboard_sorts(trained, page):
     page.goto((trained.root / "reports/index.html").as_uri())
     for descending in (True, False):
-        page.click("#leaderboard th:has-text('AUC') button")
-        values = page.eval_on_selector_all("#leaderboard td:nth-child(5)", "cells => cells.map(c => +c.dataset.value)")
+        page.locator("#leaderboard").get_by_role("button", name="AUC", exact=True).click()
+        values = page.eval_on_selector_all("#leaderboard td:nth-child(6)", "cells => cells.map(c => +c.dataset.value)")
         assert values == sorted(trained.table("reports/leaderboard.csv")["auc"], reverse=descending)
 
 

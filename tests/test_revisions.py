@@ -22,7 +22,7 @@ def zero_some_bytes(path):
     path.write_bytes(content[: len(content) // 2] + bytes(100) + content[len(content) // 2 + 100 :])
 
 
-@pytest.mark.integration
+@pytest.mark.slow
 def test_revisions_keep_the_split_reuse_features_and_pass_the_gate(tmp_path):
     first, second = write_photos(tmp_path / "first", 200, seed=1), write_photos(tmp_path / "second", 100, seed=2)
     workspace = Workspace(tmp_path / "project")
@@ -70,6 +70,7 @@ def test_a_damaged_export_gives_no_answer(trained, tmp_path):
         dermai.load(tmp_path / "whole")
 
 
+@pytest.mark.slow
 def test_a_model_with_a_lost_file_is_not_crowned_until_repro_restores_it(workspace, monkeypatch):
     monkeypatch.chdir(workspace.root)
     workspace.set({"promote.margin": 1.0})
@@ -96,6 +97,7 @@ def test_a_model_with_a_lost_file_is_not_crowned_until_repro_restores_it(workspa
     assert dermai.load().model.name == "voting"
 
 
+@pytest.mark.slow
 def test_a_store_from_a_newer_mlflow_or_a_damaged_one_gets_one_message(workspace, test_images, tmp_path):
     workspace.dermai("export", tmp_path / "exported", "--model", "tl-a")
     with closing(sqlite3.connect(workspace.root / "mlruns/mlflow.db")) as connection, connection:

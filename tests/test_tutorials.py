@@ -7,9 +7,8 @@ import nbformat
 import pytest
 from support import REPOSITORY, Workspace, require_hub
 
-pytestmark = pytest.mark.integration
 
-
+@pytest.mark.integration
 def test_the_command_line_tutorial(tmp_path):
     require_hub()
     blocks = re.findall(r"```sh\n(.*?)```", (REPOSITORY / "docs/tutorial.md").read_text(), re.DOTALL)
@@ -26,6 +25,7 @@ def test_the_command_line_tutorial(tmp_path):
     assert set(answer["probabilities"]) == {"bkl", "mel", "nv"}
 
 
+@pytest.mark.slow
 def test_the_notebook(tmp_path):
     require_hub()
     (tmp_path / "tutorial.ipynb").write_bytes((REPOSITORY / "examples/tutorial.ipynb").read_bytes())
