@@ -6,6 +6,7 @@ Run it in a finished workspace. Of each clinic it draws up to 200 melanomas and 
 measured/CLINIC/MODEL/, as `dermai evaluate --report` does, and for the last model measured/adapting.csv.
 """
 
+import itertools
 import shutil
 import sys
 import tempfile
@@ -29,6 +30,7 @@ from dermai.evaluation.outside_labels import model_class
 from dermai.inference.combining import combine, read_local_heads
 from dermai.inference.decision import decide
 from dermai.inference.saved import locator
+from dermai.serving.adapt import FEWEST_LESIONS
 
 MEASURED = Path("measured")
 PER_SIDE = 200
@@ -48,6 +50,21 @@ def draw(dataset: Dataset, rows: pd.DataFrame, folder: Path) -> Path:
     return folder
 
 
+def local_draws(rows: pd.DataFrame) -> Iterator[np.ndarray]:
+    """Masks of the labelled rows, drawn patient by patient. A draw that `dermai adapt` would refuse is passed over."""
+    for labels in LOCAL_LABELS:
+        accepted = 0
+        for seed in itertools.count():
+            order = np.random.default_rng(seed).permutation(rows["group"].unique())
+            by_patient = rows.iloc[np.argsort(pd.Index(order).get_indexer(rows["group"]), kind="stable")]
+            chosen = by_patient.groupby("truth").head(labels // 2)
+            if chosen.groupby("truth")["group"].nunique().min() >= FEWEST_LESIONS:
+                accepted += 1
+                yield rows.index.isin(chosen.index)
+            if accepted == DRAWS:
+                break
+
+
 def adapting(model: dermai.Model, dataset: Dataset, rows: pd.DataFrame) -> Iterator[dict[str, float]]:
     """Balanced accuracy between melanoma and nevus, on the patients that a draw of local labels leaves."""
     rows = rows[rows["truth"].isin(["mel", "nv"])].sample(frac=1, random_state=0).groupby("truth").head(2 * PER_SIDE)
@@ -61,11 +78,7 @@ def adapting(model: dermai.Model, dataset: Dataset, rows: pd.DataFrame) -> Itera
     def score(predicted: np.ndarray, scored: np.ndarray) -> float:
         return recall_score(rows["truth"][scored], predicted[scored], labels=["mel", "nv"], average="macro")
 
-    for count, seed in np.ndindex(len(LOCAL_LABELS), DRAWS):
-        order = np.random.default_rng(seed).permutation(pd.unique(groups))
-        by_patient = rows.iloc[np.argsort(pd.Index(order).get_indexer(groups), kind="stable")]
-        chosen = by_patient.groupby("truth").head(LOCAL_LABELS[count] // 2).index
-        is_local = rows.index.isin(chosen)
+    for is_local in local_draws(rows.assign(group=groups)):
         local = LocalImages(
             table=rows[is_local].reset_index(drop=True),
             thumbnails=dataset.thumbnails[rows.index[is_local]],
@@ -80,7 +93,7 @@ def adapting(model: dermai.Model, dataset: Dataset, rows: pd.DataFrame) -> Itera
         before = decide(model.model.decision_weights, probabilities)
         is_scored = ~np.isin(groups, groups[is_local])
         yield {
-            "labels": LOCAL_LABELS[count],
+            "labels": int(is_local.sum()),
             "before": score(np.array(model.classes)[before], is_scored),
             "after": score(np.array(adapted.classes)[after], is_scored),
         }
