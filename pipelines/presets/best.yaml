@@ -23,6 +23,6 @@ backbones:
   dinov2_large: {weights: hub, input_size: 224}
 ensembles: {}
 tune: {trials: 100}
-decision: {prior_power: 0.85, critical_sensitivity: 0.82}
+decision: {prior_power: 0.85, critical_sensitivity: 0.86}
 studies:
   leakage: {backbones: [efficientnetv2_s], input_size: 112, seeds: 3}
