@@ -130,7 +130,6 @@ def test_the_champion_outlives_the_data_and_a_move(workspace, ranked, test_image
     assert dermai.load().predict(test_images).equals(before)
 
 
-@pytest.mark.slow
 def test_other_data_is_not_compared_and_generated_never_replaces_real(workspace, ranked, own, tmp_path):
     real = own.copy(tmp_path / "real")
     shutil.rmtree(real.root / "mlruns")

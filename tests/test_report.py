@@ -29,7 +29,7 @@ def test_the_report_opens_offline_and_fits_the_screen(trained, page, width):
 def test_the_leaderboard_sorts(trained, page):
     page.goto((trained.root / "reports/index.html").as_uri())
     for descending in (True, False):
-        page.locator("#leaderboard").get_by_role("button", name="AUC", exact=True).click()
+        page.locator("#leaderboard").get_by_text("AUC", exact=True).click()
         values = page.eval_on_selector_all("#leaderboard td:nth-child(6)", "cells => cells.map(c => +c.dataset.value)")
         assert values == sorted(trained.table("reports/leaderboard.csv")["auc"], reverse=descending)
 

@@ -25,7 +25,7 @@ def test_the_command_line_tutorial(tmp_path):
     assert set(answer["probabilities"]) == {"bkl", "mel", "nv"}
 
 
-@pytest.mark.slow
+@pytest.mark.integration
 def test_the_notebook(tmp_path):
     require_hub()
     (tmp_path / "tutorial.ipynb").write_bytes((REPOSITORY / "examples/tutorial.ipynb").read_bytes())
