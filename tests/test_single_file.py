@@ -93,7 +93,7 @@ def test_code_that_cannot_be_traced_is_named():
         traced(lambda photo: bool(photo.max() > 0))
 
 
-def assert_answers_alike(model, path, photos):
+def assert_answers_alike(model, path, photos, has_near_ties=False):
     export_file(path, model.stored)
     onnx.checker.check_model(path, full_check=True)
     assert {node.domain for node in onnx.load(path).graph.node} == {""}
@@ -105,7 +105,8 @@ def assert_answers_alike(model, path, photos):
         expected = model.answer(pixels)
         probabilities, label, kept, unfamiliar, unusable, _ = session.run(None, {"image": pixels})
         assert dict(zip(classes, probabilities, strict=True)) == pytest.approx(expected.probabilities, abs=0.02)
-        # Rounding may tip a near tie, so the decision is checked on the file's own probabilities.
+        if not has_near_ties:  # rounding may tip one
+            assert (classes[label], set(classes[kept])) == (expected.predicted, set(expected.not_ruled_out))
         is_flagged = np.array(expected.unfamiliar or bool(expected.unusable))
         expected_label, expected_set = label_and_set(model.model, probabilities, is_flagged)
         assert (label, kept.tolist()) == (expected_label, expected_set.tolist())
@@ -146,7 +147,7 @@ def test_an_int8_model_is_stored_in_fewer_bits_and_answers_alike(tmp_path, monke
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(shrinking, "LARGE", 2000)
     photos = [pixels for _, pixels in generate(6, seed=3)]
-    assert_answers_alike(dermai.load("exported"), tmp_path / "small.onnx", photos[:4])
+    assert_answers_alike(dermai.load("exported"), tmp_path / "small.onnx", photos[:4], has_near_ties=True)
     stored = {item.data_type for item in onnx.load("small.onnx").graph.initializer if item.name.startswith("stored")}
     assert {TensorProto.INT8, TensorProto.FLOAT16} <= stored
 
